@@ -1,0 +1,46 @@
+"""Self-supervised transformation learning, as an executable book."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stlkit import losses, transforms
+    from stlkit.data import Images, load_images
+    from stlkit.evaluation import knn_probe, linear_probe
+    from stlkit.training import Run, load_run, train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Images",
+    "Run",
+    "knn_probe",
+    "linear_probe",
+    "load_images",
+    "load_run",
+    "losses",
+    "train",
+    "transforms",
+]
+
+# Names resolve on first use, so that `stlkit book` and `--help` do not wait for torch.
+_HOMES = {
+    "Images": "data",
+    "load_images": "data",
+    "Run": "training",
+    "load_run": "training",
+    "train": "training",
+    "knn_probe": "evaluation",
+    "linear_probe": "evaluation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"stlkit.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"stlkit.{name}")
+    raise AttributeError(f"module 'stlkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,90 @@
+"""From the bytes of an image file, in any mode, to the same square RGB picture."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from stlkit.errors import InputError
+
+MAX_MEGAPIXELS = 80
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
+    *(".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
+}
+# Pillow knows more, but some of those start other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray  # uint8 (3, size, size)
+    enlarged: bool
+
+
+class Unreadable(Exception):
+    """The reason to leave a file out."""
+
+
+def open_image(path: str, content: bytes) -> Image.Image:
+    """Read the header only."""
+    if not content:
+        raise Unreadable("empty file")
+    too_large = InputError(
+        f"{path} has more than {MAX_MEGAPIXELS} megapixels, the limit for one image. "
+        "Shrink it, or move it out of the source."
+    )
+    Image.init()
+    try:
+        image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise Unreadable("not an image") from None
+    except Exception as error:  # decoders raise all kinds on damaged input
+        raise Unreadable(f"truncated or damaged: {error}") from None
+    if image.width * image.height > MAX_MEGAPIXELS * 10**6:
+        raise too_large
+    return image
+
+
+def from_bytes(path: str, content: bytes, size: int) -> Picture:
+    image = open_image(path, content)
+    try:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return square(_to_rgb(image), size)
+    except (Unreadable, MemoryError):
+        raise
+    except Exception as error:
+        raise Unreadable(f"truncated or damaged: {error}") from None
+
+
+def from_array(pixels: np.ndarray, size: int) -> Picture:
+    """Resample a uint8 array (3, H, W)."""
+    if pixels.shape[1:] == (size, size):
+        return Picture(pixels, enlarged=False)
+    return square(Image.fromarray(pixels.transpose(1, 2, 0)), size)
+
+
+def square(image: Image.Image, size: int) -> Picture:
+    """The central square of an RGB image, resampled to `size`."""
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    image = image.crop((left, top, left + side, top + side))
+    image = image.resize((size, size), Image.Resampling.BICUBIC)
+    return Picture(np.asarray(image).transpose(2, 0, 1), enlarged=side < size)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these
+        values = np.asarray(image, dtype=np.float64)
+        white = 1 if image.mode == "F" else 65535
+        if not ((values >= 0) & (values <= white)).all():
+            raise Unreadable(f"values outside 0 to {white}; save it with 8 or 16 bits")
+        if "transparency" in image.info:
+            values = np.where(values == image.info["transparency"], white, values)
+        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,69 @@
+"""`load_images`: one entrance for every kind of source."""
+
+from numbers import Integral
+from pathlib import Path
+
+from stlkit.console import warn
+from stlkit.data.folders import load_folder
+from stlkit.data.images import Images
+from stlkit.data.layout import MissingSplit
+from stlkit.data.photos import load_photos
+from stlkit.data.public import load_public
+from stlkit.data.toys import load_toys
+from stlkit.errors import InputError
+from stlkit.sources import Source, locate
+
+_EMBEDDED = {"photos": load_photos, "toys": load_toys}
+_LISTED = 10
+
+
+def load_images(source: Source, split: str | None = None, size: int | None = None) -> Images:
+    """Load images as one tensor, each cropped to its central square.
+
+    A warning lists the files that were left out, and counts the images that were enlarged.
+
+    Args:
+        source: A folder, a zip or tar archive, or a name: ``"photos"``, ``"toys"``,
+            ``"stl10"``, ``"cifar10"``, ``"cifar100"``, or that of a folder or archive in
+            ``STLKIT_DATA``.
+        split: ``"train"`` (the default), ``"val"`` or ``"test"``. A source without splits is
+            all training images.
+        size: The side in pixels. By default images keep their size if they share one, and are
+            otherwise brought to 96 px.
+    """
+    if size is not None and (not isinstance(size, Integral) or isinstance(size, bool) or size < 1):
+        raise InputError(f"size must be a whole number of pixels, such as 32; got {size!r}.")
+    found = locate(source)
+    if isinstance(found, Path):
+        images, enlarged = load_folder(found, split, size)
+    elif found in _EMBEDDED:
+        images, enlarged = _EMBEDDED[found](split, size)
+    else:
+        images, enlarged = load_public(found, split, size)
+
+    if images.skipped:
+        lines = [f"  {path!r}: {reason}" for path, reason in images.skipped[:_LISTED]]
+        if len(images.skipped) > _LISTED:
+            lines.append("  ... and more, all listed in images.skipped")
+        warn("\n".join([f"{images.name}: left out {len(images.skipped):,} of the files.", *lines]))
+    if enlarged:
+        warn(
+            f"{images.name}: enlarged {enlarged:,} of {len(images):,} images to {images.size} px, "
+            "which adds no detail. Pass a smaller size= to avoid it."
+        )
+    return images
+
+
+def load_train_and_test(source: Source, size: int | None = None) -> tuple[Images, Images]:
+    """The training images, and images to report results on.
+
+    The second part is the test split, or else the validation split, or else a fifth of the
+    images, which is always the same fifth and is taken out of the first part.
+    """
+    train = load_images(source, "train", size)
+    for split in ("test", "val"):
+        try:
+            return train, load_images(source, split, train.size)
+        except MissingSplit:
+            continue
+    return train.split(0.2, seed=0)

@@ -1,0 +1,169 @@
+"""Decoding in parallel into one tensor: in memory, or memory-mapped when the set is large."""
+
+import hashlib
+import io
+import json
+import mmap
+import os
+import shutil
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from stlkit.console import progress_bar
+from stlkit.data.decode import Picture, Unreadable
+from stlkit.errors import InputError
+from stlkit.storage import atomic_write, cache_folder
+
+MEMORY_LIMIT = 2**30  # bytes of pixels; a larger set is memory-mapped
+CACHE_FORMAT = 1  # part of the key: an entry of another format is decoded anew
+_TASK_SIZE = 8  # images per hand-over to a thread
+_MAP_NORESERVE = 0x4000  # without it, Linux refuses a private map larger than its memory
+
+Decoder = Callable[[Any], Picture]
+Items = Iterable[tuple[int, Any]]  # each image's final place, and what the decoder takes
+
+
+class Stored(NamedTuple):
+    pixels: Tensor
+    left_out: dict[int, str]  # the reason, by place
+    enlarged: int
+
+
+def decode_all(decode: Decoder, items: Items, count: int, size: int, key: str = "") -> Stored:
+    """Decode `count` items. A large set with a `key` is decoded once and then found again."""
+    needed = count * 3 * size**2
+    if needed <= MEMORY_LIMIT or not key:
+        with _scratch(needed) as scratch:
+            left_out, enlarged = _fill(scratch, decode, items, count, size)
+            return Stored(_as_tensor(scratch, size), left_out, enlarged)
+
+    name = hashlib.sha256(f"{CACHE_FORMAT} {size} {key}".encode(errors="replace")).hexdigest()[:24]
+    folder = cache_folder() / "images"
+    folder.mkdir(parents=True, exist_ok=True)
+    raw, manifest = folder / f"{name}.pixels", folder / f"{name}.json"
+    with FileLock(folder / f"{name}.lock"):  # of several processes, one decodes
+        try:
+            facts = json.loads(manifest.read_bytes())
+            left_out, enlarged = dict(facts["left_out"]), facts["enlarged"]
+            whole = raw.stat().st_size == (count - len(left_out)) * 3 * size**2
+        except (OSError, ValueError, KeyError):
+            whole = False
+        if not whole:
+            raw.with_name(raw.name + ".partial").unlink(missing_ok=True)
+            _require_disk(needed)
+            with atomic_write(raw) as file:
+                left_out, enlarged = _fill(file, decode, items, count, size)
+            facts = {"format": CACHE_FORMAT, "left_out": [*left_out.items()], "enlarged": enlarged}
+            with atomic_write(manifest) as file:
+                file.write(json.dumps(facts).encode())
+        with raw.open("rb") as file:
+            return Stored(_as_tensor(file, size), left_out, enlarged)
+
+
+def select(pixels: Tensor, rows: np.ndarray) -> Tensor:
+    """`pixels[rows]`, which goes to a temporary file if it is large."""
+    needed = len(rows) * pixels.shape[1:].numel()
+    if needed <= MEMORY_LIMIT:
+        return pixels[rows]
+    with _scratch(needed) as file:
+        for start in range(0, len(rows), 256):
+            file.write(pixels[rows[start : start + 256]].cpu().numpy().tobytes())
+        return _as_tensor(file, pixels.shape[-1])
+
+
+def _scratch(needed: int) -> IO[bytes]:
+    if needed <= MEMORY_LIMIT:
+        return _Memory()
+    _require_disk(needed)
+    return tempfile.TemporaryFile(dir=cache_folder())
+
+
+class _Memory(io.BytesIO):
+    def close(self) -> None:
+        """Stay open: a tensor shares this buffer."""
+
+
+def _require_disk(needed: int) -> None:
+    folder = cache_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"The decoded images need {needed / 2**30:.1f} GiB, and {folder} has "
+            f"{free / 2**30:.1f} GiB free. Pass a smaller size=, or set STLKIT_CACHE to a "
+            "folder on a larger disk."
+        )
+
+
+def _in_parallel(decode: Decoder, items: Items) -> Iterator[tuple[int, Picture | str]]:
+    """Threads suffice, since Pillow lets go of the interpreter while it works."""
+
+    def attempt(item: Any) -> Picture | str:
+        try:
+            return decode(item)
+        except Unreadable as reason:
+            return str(reason)
+
+    def work(task: list[tuple[int, Any]]) -> list[tuple[int, Picture | str]]:
+        return [(place, attempt(item)) for place, item in task]
+
+    workers = min(16, os.cpu_count() or 1)
+    waiting: deque[Future[list[tuple[int, Picture | str]]]] = deque()
+    items = iter(items)
+    with ThreadPoolExecutor(workers) as pool:
+        while task := list(islice(items, _TASK_SIZE)):
+            waiting.append(pool.submit(work, task))
+            if len(waiting) > 2 * workers:  # so that reading cannot run ahead and fill memory
+                yield from waiting.popleft().result()
+        while waiting:
+            yield from waiting.popleft().result()
+
+
+def _fill(
+    file: IO[bytes], decode: Decoder, items: Items, count: int, size: int
+) -> tuple[dict[int, str], int]:
+    row = 3 * size**2
+    left_out, enlarged = {}, 0
+    with progress_bar(total=count, desc="decoding", delay=3) as bar:
+        for place, result in _in_parallel(decode, items):
+            if isinstance(result, str):
+                left_out[place] = result
+            else:
+                file.seek(place * row)
+                file.write(result.pixels.tobytes())
+                enlarged += result.enlarged
+            bar.update()
+    kept = [place for place in range(count) if place not in left_out]
+    for target, place in enumerate(kept):  # close the gaps
+        if target != place:
+            file.seek(place * row)
+            content = file.read(row)
+            file.seek(target * row)
+            file.write(content)
+    file.truncate(len(kept) * row)
+    return left_out, enlarged
+
+
+def _as_tensor(file: IO[bytes], size: int) -> Tensor:
+    """A file is mapped copy-on-write, so that changing the tensor never changes the cache."""
+    file.flush()
+    buffer: Any
+    if file.seek(0, os.SEEK_END) == 0:
+        return torch.empty(0, 3, size, size, dtype=torch.uint8)
+    if isinstance(file, io.BytesIO):
+        buffer = file.getbuffer()
+    elif sys.platform == "linux":
+        buffer = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    else:
+        buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return torch.from_numpy(np.frombuffer(buffer, np.uint8)).view(-1, 3, size, size)

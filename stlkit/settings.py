@@ -1,0 +1,84 @@
+"""Everything that decides what a run learns. The defaults are the STL paper's, for STL-10."""
+
+import math
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+from stlkit.errors import InputError, unknown
+
+_CHOICES = {
+    "encoder": ("tiny", "small", "resnet18", "resnet50"),
+    "optimizer": ("sgd", "adamw"),
+    "schedule": ("cosine", "one_cycle"),
+}
+_LEAST_COUNT = {"seed": 0, "steps": 0, "epochs": 1, "size": 8, "batch_size": 4}
+_POSITIVE = ("temperature", "learning_rate")
+_NOT_NEGATIVE = ("inv_weight", "equi_weight", "trans_weight", "weight_decay")
+_WIDTHS = ("projector", "code_layers", "code_projector")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A run's settings. Widths list an MLP's layers after its input."""
+
+    method: str
+    profile: str
+    seed: int = 0
+
+    size: int = 96
+    transformations: tuple[str, ...] = ("crop", "jitter", "grey", "flip", "blur")
+
+    encoder: str = "resnet18"
+    projector: tuple[int, ...] = (512, 512, 128)
+    code_layers: tuple[int, ...] = (512, 512, 128)
+    code_projector: tuple[int, ...] = (512, 512, 128)
+
+    temperature: float = 0.2
+    inv_weight: float = 1.0
+    equi_weight: float = 1.0
+    trans_weight: float = 0.2
+
+    batch_size: int = 256
+    epochs: int = 200
+    steps: int | None = None  # takes the place of `epochs` when given
+    optimizer: str = "sgd"
+    schedule: str = "cosine"
+    learning_rate: float = 0.03
+    weight_decay: float = 5e-4
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
+
+
+def _is_count(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _checked(name: str, value: Any) -> Any:
+    """`value` in the form that JSON gives back, so that stored settings compare equal."""
+
+    def require(holds: bool, what: str) -> None:
+        if not holds:
+            raise InputError(f"{name} must be {what}; got {value!r}.")
+
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise unknown(name, value, _CHOICES[name])
+    if name in _LEAST_COUNT and not (name == "steps" and value is None):
+        least = _LEAST_COUNT[name]
+        require(_is_count(value, least), f"a whole number of at least {least}")
+        return int(value)
+    if name in _POSITIVE + _NOT_NEGATIVE:
+        require(isinstance(value, Real) and math.isfinite(value), "a number")
+        require(value > 0 or name not in _POSITIVE, "positive")
+        require(value >= 0, "zero or more")
+        return float(value)
+    if name in _WIDTHS:
+        listed = isinstance(value, list | tuple) and len(value) > 0
+        require(listed and all(_is_count(width, 1) for width in value), "a list of layer widths")
+        return tuple(map(int, value))
+    if name == "transformations":
+        require(isinstance(value, list | tuple), "a list of names, such as ['crop', 'flip']")
+        return tuple(value)
+    return value

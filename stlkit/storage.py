@@ -1,0 +1,45 @@
+"""Where stlkit keeps files, and how it writes them whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from stlkit.errors import InputError
+
+RESULTS = Path(__file__).parent / "results"
+SHIPPED_WEIGHTS = RESULTS / "weights"
+
+
+def cache_folder() -> Path:
+    """The folder for what can be rebuilt: decoded images and compiled code."""
+    return Path(os.environ.get("STLKIT_CACHE") or "~/.cache/stlkit").expanduser()
+
+
+def data_folder() -> Path:
+    """The folder in which data sets are looked for, and to which they are downloaded."""
+    return Path(os.environ.get("STLKIT_DATA") or cache_folder() / "data").expanduser()
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the name `path` only once all of it is on disk."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_format(found: int, newest: int, path: Path) -> None:
+    """Refuse a file from a later release, rather than misread it or treat it as damaged."""
+    if found > newest:
+        raise InputError(
+            f"{path} has format version {found}, and this stlkit reads up to {newest}. "
+            "Upgrade stlkit."
+        )

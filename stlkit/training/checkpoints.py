@@ -1,0 +1,113 @@
+"""The checkpoint format: one safetensors file, so that loading one can run no code."""
+
+import json
+import zlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from stlkit.data.images import Summary
+from stlkit.errors import InputError
+from stlkit.settings import Settings
+from stlkit.storage import atomic_write, check_format
+
+FORMAT = 1
+
+
+class Damaged(InputError):
+    """A file is not the checkpoint that was written."""
+
+
+@dataclass
+class Checkpoint:
+    settings: Settings
+    data: Summary
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    state: dict[str, Tensor] = field(default_factory=dict)  # of the optimisers and the scaler
+    history: dict[str, list[float]] = field(default_factory=dict)  # a column per logged value
+    seconds: float = 0.0
+    hardware: str = ""
+
+    @property
+    def step(self) -> int:
+        return len(self.history.get("loss", ()))
+
+    def history_table(self) -> pd.DataFrame:
+        steps = pd.RangeIndex(1, self.step + 1, name="step")
+        return pd.DataFrame(self.history or {"loss": []}, index=steps)
+
+
+def _checksum(facts: str, tensors: dict[str, Tensor]) -> str:
+    checksum = zlib.crc32(facts.encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    history = {name: torch.tensor(column) for name, column in checkpoint.history.items()}
+    parts = {"weights": checkpoint.weights, "state": checkpoint.state, "history": history}
+    tensors = {
+        f"{part}/{name}": tensor.detach().cpu().contiguous()
+        for part, contents in parts.items()
+        for name, tensor in contents.items()
+    }
+    facts = json.dumps(
+        {
+            "format": FORMAT,
+            "settings": asdict(checkpoint.settings),
+            "data": asdict(checkpoint.data),
+            "columns": list(history),
+            "seconds": checkpoint.seconds,
+            "hardware": checkpoint.hardware,
+        }
+    )
+    metadata = {"stlkit": facts, "crc32": _checksum(facts, tensors)}
+    with atomic_write(path) as file:
+        file.write(safetensors.torch.save(tensors, metadata))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        content = path.read_bytes()  # not mapped: Windows could then not delete the file
+        tensors = safetensors.torch.load(content)
+        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])[
+            "__metadata__"
+        ]
+        facts: dict[str, Any] = json.loads(metadata["stlkit"])
+        intact = metadata["crc32"] == _checksum(metadata["stlkit"], tensors)
+    except (safetensors.SafetensorError, ValueError, KeyError, RuntimeError):
+        intact = False
+    if not intact:
+        raise Damaged(
+            f"{path} is damaged, or is not a checkpoint of stlkit. Pass a run folder or a whole "
+            "copy of its .safetensors file; pickled files are never opened."
+        )
+    check_format(facts["format"], FORMAT, path)
+
+    def part(prefix: str) -> dict[str, Tensor]:
+        return {key.removeprefix(prefix): t for key, t in tensors.items() if key.startswith(prefix)}
+
+    return Checkpoint(
+        stored_settings(facts["settings"], path),
+        Summary(**facts["data"]),
+        part("weights/"),
+        part("state/"),
+        {name: tensors[f"history/{name}"].tolist() for name in facts["columns"]},
+        facts["seconds"],
+        facts["hardware"],
+    )
+
+
+def stored_settings(values: dict[str, Any], path: Path) -> Settings:
+    """Settings that a file predates take their defaults."""
+    if newer := sorted(set(values) - set(Settings.__dataclass_fields__)):
+        raise InputError(f"{path} has settings that this stlkit lacks: {newer}. Upgrade stlkit.")
+    return Settings(**values)

@@ -1,0 +1,127 @@
+"""A run's folder: run.json says whose it is, and the last two checkpoints hold the run."""
+
+import json
+import re
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from stlkit.console import warn
+from stlkit.data.images import Summary
+from stlkit.errors import InputError, TrainingError
+from stlkit.settings import Settings
+from stlkit.storage import atomic_write, check_format
+from stlkit.training.checkpoints import (
+    Checkpoint,
+    Damaged,
+    read_checkpoint,
+    stored_settings,
+    write_checkpoint,
+)
+
+FORMAT = 1
+_CHECKPOINT = re.compile(r"step-(\d+)\.safetensors")
+_ELSEWHERE = "Choose another out folder, or delete this one to start again."
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._manifest = path / "run.json"
+
+    def claim(self, settings: Settings, data: Summary, held: ExitStack) -> Checkpoint | None:
+        """Lock the folder until `held` closes, and return the checkpoint to go on from."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            # The system drops this lock when its process dies, so none is ever stale.
+            held.enter_context(FileLock(self.path / "run.lock", timeout=0))
+        except Timeout:
+            raise InputError(
+                f"Another run is training in {self.path}. Wait for it, or choose another out folder."
+            ) from None
+        except NotImplementedError:
+            warn(f"{self.path} cannot be locked. Take care to start only one run in it.")
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {self.path} as a run folder: {error.strerror}. Choose another."
+            ) from None
+
+        if stored := self._read_manifest():
+            self._require_same(settings, data, *stored)
+        checkpoint = self.newest(set_aside=True)
+        if checkpoint:
+            self._require_same(settings, data, checkpoint.settings, checkpoint.data)
+        if not stored:
+            manifest = {"format": FORMAT, "settings": asdict(settings), "data": asdict(data)}
+            with atomic_write(self._manifest) as file:
+                file.write(json.dumps(manifest, indent=2).encode())
+        for leftover in self.path.glob("step-*.safetensors.partial"):
+            leftover.unlink()
+        return checkpoint
+
+    def newest(self, set_aside: bool = False) -> Checkpoint | None:
+        """The newest whole checkpoint. With `set_aside`, damaged ones after it are renamed."""
+        damaged: list[Path] = []
+        for path in reversed(self._checkpoints()):
+            try:
+                checkpoint = read_checkpoint(path)
+            except Damaged:
+                damaged.append(path)
+                continue
+            for bad in damaged:
+                warn(f"{bad} is damaged. Falling back to the checkpoint of step {checkpoint.step}.")
+                if set_aside:
+                    bad.replace(bad.with_name(bad.name + ".damaged"))
+            return checkpoint
+        if damaged:
+            raise InputError(f"Every checkpoint in {self.path} is damaged. {_ELSEWHERE}")
+        return None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        try:
+            write_checkpoint(self.path / f"step-{checkpoint.step:07d}.safetensors", checkpoint)
+        except OSError as error:
+            raise TrainingError(
+                f"Could not write a checkpoint to {self.path}: {error.strerror}. Earlier ones are "
+                "intact. Free some space, then run the same command to continue."
+            ) from None
+        for old in self._checkpoints()[:-2]:
+            old.unlink()
+
+    def _checkpoints(self) -> list[Path]:
+        matches = (_CHECKPOINT.fullmatch(path.name) for path in self.path.iterdir())
+        return [self.path / m[0] for m in sorted(filter(None, matches), key=lambda m: int(m[1]))]
+
+    def _read_manifest(self) -> tuple[Settings, Summary] | None:
+        if not self._manifest.exists():
+            return None
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+            check_format(manifest["format"], FORMAT, self._manifest)
+            return stored_settings(manifest["settings"], self._manifest), Summary(
+                **manifest["data"]
+            )
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+            if self._checkpoints():  # they hold the same facts
+                return None
+            raise InputError(f"{self._manifest} is not a run of stlkit. {_ELSEWHERE}") from None
+
+    def _require_same(
+        self, settings: Settings, data: Summary, stored: Settings, stored_data: Summary
+    ) -> None:
+        differences = [
+            f"{name} is {old!r} there and {getattr(settings, name)!r} here"
+            for name, old in asdict(stored).items()
+            if old != getattr(settings, name)
+        ]
+        if data.hash != stored_data.hash:
+            there, here = (
+                f"{d.name} ({d.count:,} images, hash {d.hash})" for d in (stored_data, data)
+            )
+            differences.append(f"the data is {there} there and {here} here")
+        if differences:
+            raise InputError(
+                f"{self.path} holds another run: {'; '.join(differences)}. {_ELSEWHERE}"
+            )

@@ -1,0 +1,134 @@
+"""The training loop: steps, and between them checks, checkpoints and progress."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+
+from stlkit.console import duration, note, progress_bar, warn
+from stlkit.errors import TrainingError
+from stlkit.methods.base import Terms
+from stlkit.training import health, processes
+from stlkit.training.checkpoints import Checkpoint
+from stlkit.training.folder import RunFolder
+from stlkit.training.interrupts import deferred_interrupts
+from stlkit.training.stepper import Stepper
+
+# Reading a loss makes the host wait for a GPU, so there it is done every few steps.
+_GPU_STEPS_PER_CHECK = 10
+_CALLBACK_SECONDS = 2
+_FORECAST_SECONDS = 3
+
+
+@dataclass
+class Loop:
+    stepper: Stepper
+    record: Checkpoint  # the history and the time so far; the weights are in the stepper
+    folder: RunFolder | None
+    budget_seconds: float
+    checkpoint_seconds: float
+    progress: bool
+    callback: Callable[[pd.DataFrame], object] | None
+
+    def __post_init__(self) -> None:
+        self.total = self.record.settings.steps or 0
+        self.saved_step = self.record.step
+        self.warned_of_collapse = False
+
+    def run(self) -> Checkpoint:
+        """Train until the last step, the end of the budget or an interrupt."""
+        record = self.record
+        stride = 1 if self.stepper.device.type == "cpu" else _GPU_STEPS_PER_CHECK
+        started = checked = saved = reported = time.monotonic()
+        warm: tuple[float, int] | None = None  # the time and step once start-up costs are paid
+        forecast_due, stop = self.progress, False
+        bar = progress_bar(
+            self.progress, total=self.total, initial=record.step, desc=record.settings.method
+        )
+        with deferred_interrupts() as interrupts, bar:
+            while record.step < self.total and not stop:
+                steps = range(record.step, min(record.step + stride, self.total))
+                self._log([self.stepper(step) for step in steps])
+                now = time.monotonic()
+                lap, checked = now - checked, now
+                record.seconds += lap
+                bar.set_postfix_str(f"loss {record.history['loss'][-1]:.2f}", refresh=False)
+                bar.update(len(steps))
+
+                # Look a lap ahead, so that neither limit is overshot. All processes must agree.
+                stop = bool(interrupts) or now + lap - started > self.budget_seconds
+                due = now + lap - saved > self.checkpoint_seconds
+                stop, due = map(any, zip(*processes.from_all((stop, due))))
+                last = stop or record.step == self.total
+                if due or last:
+                    self._save()
+                    saved = time.monotonic()
+
+                warm = warm or (now, record.step)
+                if forecast_due and not last and now - warm[0] > _FORECAST_SECONDS:
+                    self._forecast((now - warm[0]) / (record.step - warm[1]), now - started)
+                    forecast_due = False
+                if self.callback and (last or now - reported > _CALLBACK_SECONDS):
+                    self.callback(record.history_table())
+                    reported = time.monotonic()
+            bar.close()
+            if record.step < self.total:
+                note(f"Stopped at step {record.step:,} of {self.total:,}. {self._way_back()}")
+        if self.total == 0:
+            self._save()
+        return replace(record, weights=self.stepper.model.state_dict())
+
+    def _log(self, rows: list[Terms]) -> None:
+        history, first = self.record.history, self.record.step
+        for name in rows[0]:
+            history.setdefault(name, []).extend(torch.stack([row[name] for row in rows]).tolist())
+        for step in range(first, self.record.step):
+            if not math.isfinite(history["loss"][step]):
+                terms = ", ".join(f"{name} {column[step]:.3g}" for name, column in history.items())
+                raise self._diverged(f"The loss is not finite at step {step + 1:,} ({terms}).")
+        if not self.warned_of_collapse and (message := health.collapse(history)):
+            warn(message)
+            self.warned_of_collapse = True
+
+    def _save(self) -> None:
+        def save() -> None:
+            weights = self.stepper.model.state_dict()
+            if not health.all_finite(weights.values()):
+                raise self._diverged(f"The weights are not finite after step {self.record.step:,}.")
+            if self.folder:
+                self.folder.save(replace(self.record, weights=weights, state=self.stepper.state()))
+
+        processes.from_first(save)
+        self.saved_step = self.record.step
+
+    def _diverged(self, what: str) -> TrainingError:
+        kept = ""
+        if self.folder and self.saved_step:
+            kept = (
+                f" The last good checkpoint, of step {self.saved_step:,}, is in {self.folder.path}."
+            )
+        precision = " or precision='fp32'" if self.stepper.dtype == torch.float16 else ""
+        return TrainingError(
+            f"{what} The run has diverged: start a new one with a lower learning_rate{precision}."
+            + kept
+        )
+
+    def _way_back(self) -> str:
+        if self.folder:
+            return f"It is saved in {self.folder.path}; the same command continues it."
+        return "Nothing is saved; give an out folder to be able to continue."
+
+    def _forecast(self, seconds_per_step: float, spent: float) -> None:
+        left = (self.total - self.record.step) * seconds_per_step
+        message = (
+            f"At {1000 * seconds_per_step:,.0f} ms a step, this run needs {duration(left)} more."
+        )
+        if spent + left > self.budget_seconds:
+            reach = self.record.step + int((self.budget_seconds - spent) / seconds_per_step)
+            message += f" The time budget will stop it near step {reach:,}."
+        if not self.folder and left > 600:
+            message += " Without an out folder, an interruption loses it."
+        note(message)

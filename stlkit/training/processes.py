@@ -1,0 +1,67 @@
+"""Several processes under torchrun. With one process, all of this does nothing."""
+
+import atexit
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+Result = TypeVar("Result")
+
+
+def _joined() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def count() -> int:
+    return dist.get_world_size() if _joined() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if _joined() else 0
+
+
+def join(device: torch.device) -> None:
+    """Meet the other processes, if torchrun started any."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not _joined():
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(lambda: _joined() and dist.destroy_process_group())
+
+
+def synchronise_batch_norm(model: nn.Module, device: torch.device) -> None:
+    """PyTorch can do this on CUDA only; on a CPU each process keeps its own statistics."""
+    if count() > 1 and device.type == "cuda":
+        nn.SyncBatchNorm.convert_sync_batchnorm(model)
+
+
+def parallel(model: nn.Module) -> nn.Module:
+    return nn.parallel.DistributedDataParallel(model) if count() > 1 else model
+
+
+def from_first(action: Callable[[], Result]) -> Result:
+    """Run `action` in the first process alone; all get its result, or all raise its error."""
+    if count() == 1:
+        return action()
+    outcome: list[Any] = [None, None]
+    if rank() == 0:
+        try:
+            outcome[0] = action()
+        except Exception as error:
+            outcome[1] = error
+    dist.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
+
+
+def from_all(value: Result) -> list[Result]:
+    """Every process's `value`."""
+    values = [value] * count()
+    if count() > 1:
+        dist.all_gather_object(values, value)
+    return values

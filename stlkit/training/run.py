@@ -1,0 +1,161 @@
+"""A trained model, with its settings and history."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from stlkit.data import Images
+from stlkit.data.batches import float_batches
+from stlkit.errors import InputError
+from stlkit.methods import METHODS
+from stlkit.methods.stl import STL
+from stlkit.storage import SHIPPED_WEIGHTS, atomic_write
+from stlkit.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from stlkit.training.devices import choose_device
+from stlkit.training.folder import RunFolder
+from stlkit.training.stepper import build_model
+
+
+class Run:
+    """What `train` and `load_run` return.
+
+    Its methods take `Images`, or a tensor (N, 3, H, W) of uint8 or of floats in [0, 1]. Images of
+    another size are brought to the training size. Results come back on the CPU.
+
+    Attributes:
+        settings: The run's settings, as attributes named like the keywords of `train`.
+        data: The ``name``, ``hash`` and ``count`` of the training images.
+        history: A DataFrame with a row per step: ``loss``, each of its terms, and the features'
+            ``spread`` and ``rank``.
+        finished: False if the run stopped before its last step.
+        seconds: The time spent in training.
+        model: The ``nn.Module``, in evaluation mode. Its parts carry the paper's names:
+            ``encoder`` and ``g_inv``, and for STL ``f_T``, ``phi``, ``g_equi`` and ``g_trans``.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+        self.settings, self.data = checkpoint.settings, checkpoint.data
+        self.history = checkpoint.history_table()
+        self.finished = checkpoint.step == self.settings.steps
+        self.seconds = checkpoint.seconds
+        self.model = build_model(self.settings, self.data)
+        if checkpoint.weights:
+            self.model.load_state_dict(checkpoint.weights)
+        self.model.to(device).eval()
+        self._checkpoint, self._device = replace(checkpoint, weights={}, state={}), device
+
+    def __repr__(self) -> str:
+        settings, done = self.settings, len(self.history)
+        steps = f"{done:,} steps" if self.finished else f"{done:,} of {settings.steps:,} steps"
+        return (
+            f"{settings.method}: {settings.encoder} encoder at {settings.size} px, {steps} on "
+            f"{self.data.name}, seed {settings.seed}"
+        )
+
+    @torch.no_grad()
+    def encode(self, pixels: Tensor | Images) -> Tensor:
+        """The features y = f(x), of shape (N, d)."""
+        batches = float_batches(pixels, self.settings.size)
+        features = [self.model.encoder(batch.to(self._device)).cpu() for batch in batches]
+        return torch.cat([torch.empty(0, self.model.encoder.width), *features])
+
+    def encode_transformation(self, before: Tensor | Images, after: Tensor | Images) -> Tensor:
+        """The code u of whatever turned each image of `before` into that of `after`, (N, k)."""
+        model = self._stl()
+        if len(before) != len(after):
+            raise InputError(
+                f"before has {len(before)} images and after {len(after)}; pair them up."
+            )
+        return self._in_chunks(model.code, self.encode(before), self.encode(after))
+
+    def apply_transformation(self, code: Tensor, features: Tensor) -> Tensor:
+        """φ(u, y): the features (N, d) after the transformations that `code` describes.
+
+        `code` has one row per image, or a single row for all. Training compares the result with
+        real features only through ``model.g_equi``, so compare them there too.
+        """
+        phi = self._stl().phi
+        _, width, code_width = phi.weight.shape
+        code = torch.atleast_2d(code)
+        fitting = ((1, code_width), (len(features), code_width))
+        if features.shape[1:] != (width,) or code.shape not in fitting:
+            raise InputError(
+                f"apply_transformation takes codes (N, {code_width}) and then features "
+                f"(N, {width}); got {tuple(code.shape)} and {tuple(features.shape)}."
+            )
+        return self._in_chunks(phi, code.float().expand(len(features), -1), features.float())
+
+    def untrained(self) -> "Run":
+        """The same model at its initial weights: the control for any score."""
+        return Run(Checkpoint(replace(self.settings, steps=0), self.data), self._device)
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Save the encoder's state dict: as safetensors if `path` ends so, else by `torch.save`.
+
+        A ResNet's keys are torchvision's, without ``fc``. The exported network expects images
+        standardised with mean (0.43, 0.42, 0.39) and deviation (0.27, 0.26, 0.27).
+        """
+        target = Path(path).expanduser()
+        if target.is_dir():
+            raise InputError(f"{target} is a folder. Name a file, such as {target / 'encoder.pt'}.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        state = self.model.encoder.backbone.state_dict()
+        weights = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+        with atomic_write(target) as file:
+            if target.suffix == ".safetensors":
+                file.write(safetensors.torch.save(weights))
+            else:
+                torch.save(weights, file)
+        return target
+
+    def _stl(self) -> STL:
+        if not isinstance(self.model, STL):
+            raise InputError(
+                f"A {self.settings.method} run has no transformation code. Use an stl run, such "
+                "as load_run('stl')."
+            )
+        return self.model
+
+    @torch.no_grad()
+    def _in_chunks(
+        self, network: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor
+    ) -> Tensor:
+        chunks = zip(a.to(self._device).split(256), b.to(self._device).split(256))
+        return torch.cat([network(*chunk).cpu() for chunk in chunks])
+
+
+def load_run(source: str | os.PathLike[str], *, device: str | None = None) -> Run:
+    """Load a run. No file that this opens can run code.
+
+    Args:
+        source: A run folder, one checkpoint file, or the name of shipped weights: ``"stl"`` or
+            ``"simclr"``. For a folder of such a name, write ``"./stl"``.
+        device: Where the model runs. By default CUDA, MPS or the CPU, whichever is there.
+    """
+    shipped = {path.stem: path for path in sorted(SHIPPED_WEIGHTS.glob("*.safetensors"))}
+    is_shipped = isinstance(source, str) and source in shipped
+    path = shipped[str(source)] if is_shipped else Path(source).expanduser()
+    checkpoint = None
+    if path.is_dir():
+        checkpoint = RunFolder(path).newest()
+    elif path.is_file():
+        checkpoint = read_checkpoint(path)
+    if checkpoint is None:
+        raise InputError(
+            f"Found no checkpoint at {path.resolve()}. Pass the out folder of a run, or the name "
+            f"of shipped weights: {', '.join(shipped)}."
+        )
+    if checkpoint.settings.method not in METHODS:
+        raise InputError(f"{path} holds a {checkpoint.settings.method!r} run. Upgrade stlkit.")
+    return Run(checkpoint, choose_device(device))
+
+
+def save_compact(run: Run, path: Path) -> None:
+    """Write a run for shipping: no optimiser state, and its weight matrices in fp16."""
+    weights = {name: t.half() if t.ndim > 1 else t for name, t in run.model.state_dict().items()}
+    write_checkpoint(path, replace(run._checkpoint, weights=weights))

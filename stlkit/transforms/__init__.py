@@ -1,0 +1,20 @@
+"""Transformations in two halves: sample parameters, then apply them to a batch."""
+
+from stlkit.transforms.augmentation import Augmentation
+from stlkit.transforms.colour import brightness, contrast, grey, hue, saturation
+from stlkit.transforms.pairs import TYPES, Pairs, sample_pairs
+from stlkit.transforms.spatial import blur, resized_crop
+
+__all__ = [
+    "TYPES",
+    "Augmentation",
+    "Pairs",
+    "blur",
+    "brightness",
+    "contrast",
+    "grey",
+    "hue",
+    "resized_crop",
+    "sample_pairs",
+    "saturation",
+]

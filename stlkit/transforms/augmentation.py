@@ -1,0 +1,104 @@
+"""The chain of random transformations that makes a view."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+
+from stlkit.errors import InputError, unknown
+from stlkit.transforms import colour, sampling, spatial
+from stlkit.transforms.rows import apply_to_, can_branch
+
+# On a CPU, pieces of this many values stay in the cache from one operation to the next.
+_CHUNK_VALUES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Transformation:
+    sample: Callable[[int, int, Generator | None], Tensor]
+    apply_: Callable[[Tensor, Tensor], Tensor]  # may overwrite the images
+    shared: bool  # whether the two images of an aligned pair get the same draw
+
+
+TRANSFORMATIONS = {
+    "crop": Transformation(sampling.crop_boxes, spatial.resized_crop, shared=True),
+    "jitter": Transformation(sampling.jitters, colour.jitter_, shared=True),
+    "grey": Transformation(sampling.greys, lambda x, on: apply_to_(on, colour.grey, x), True),
+    "flip": Transformation(sampling.flips, lambda x, on: apply_to_(on, _mirror, x), False),
+    "blur": Transformation(
+        sampling.blur_sigmas, lambda x, sigma: apply_to_(sigma > 0, spatial.blur, x, sigma), False
+    ),
+}
+
+
+def _mirror(pixels: Tensor) -> Tensor:
+    return pixels.flip(3)
+
+
+class Augmentation:
+    """A chain of random transformations whose draws can be kept, inspected and replayed.
+
+    Args:
+        names: The links of the chain, in order. The default is the paper's chain.
+    """
+
+    def __init__(self, names: Sequence[str] = tuple(TRANSFORMATIONS)) -> None:
+        for name in names:
+            if name not in TRANSFORMATIONS:
+                raise unknown("transformation", name, TRANSFORMATIONS)
+        if len(set(names)) < len(names):
+            raise InputError(f"Name each transformation once; got {list(names)}.")
+        self._links = {name: TRANSFORMATIONS[name] for name in names}
+
+    def sample(
+        self, count: int, size: int, generator: Generator | None = None, *, aligned: bool = False
+    ) -> dict[str, Tensor]:
+        """Draw parameters for `count` images of `size` pixels.
+
+        With `aligned`, images 0 and 1 share their crop, jitter and grey, as do 2 and 3, and so
+        on (the paper's Fig. 3). Flip and blur are always drawn per image.
+
+        Returns:
+            A tensor with one row per image under each name. ``crop`` has top, left, height
+            and width as fractions. ``jitter`` has the brightness, contrast and saturation
+            factors, the hue's turns, and the order of these four. ``grey`` and ``flip`` are
+            booleans. ``blur`` is σ, or 0 for none.
+        """
+        draws = {}
+        for name, link in self._links.items():
+            if aligned and link.shared:
+                per_pair = link.sample((count + 1) // 2, size, generator)
+                draws[name] = per_pair.repeat_interleave(2, dim=0)[:count]
+            else:
+                draws[name] = link.sample(count, size, generator)
+        return draws
+
+    def apply(self, pixels: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
+        """Apply `draws` to uint8 or float images (N, 3, H, W), on the images' device.
+
+        Returns:
+            New float images in [0, 1].
+        """
+        counts = {name: len(rows) for name, rows in draws.items()}
+        if pixels.ndim != 4 or counts != dict.fromkeys(self._links, len(pixels)):
+            raise InputError(
+                f"Images of shape (N, 3, H, W) need N draws for each of {list(self._links)}; got "
+                f"shape {tuple(pixels.shape)} and draws {counts}. Use sample() of this chain."
+            )
+        if not can_branch(pixels):
+            return self._apply(pixels, draws, slice(None))
+        views = torch.empty(pixels.shape)
+        chunk = max(1, _CHUNK_VALUES // pixels.shape[1:].numel())
+        for start in range(0, len(pixels), chunk):
+            rows = slice(start, start + chunk)
+            views[rows] = self._apply(pixels, draws, rows)
+        return views
+
+    def _apply(self, pixels: Tensor, draws: Mapping[str, Tensor], rows: slice) -> Tensor:
+        views = pixels[rows].to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        if pixels.dtype == torch.uint8:
+            views /= 255
+        for name, link in self._links.items():
+            views = link.apply_(views, draws[name][rows].to(views.device))
+        return views

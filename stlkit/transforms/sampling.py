@@ -1,0 +1,55 @@
+"""The paper's parameter distributions. Each sampler returns one row per image."""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+
+CROP_AREA = (0.2, 1.0)
+JITTER_FACTOR = (0.6, 1.4)
+JITTER_TURNS = (-0.1, 0.1)
+_CROP_ATTEMPTS = 10
+
+
+def uniform(bounds: tuple[float, float], generator: Generator | None, *shape: int) -> Tensor:
+    low, high = bounds
+    return low + (high - low) * torch.rand(shape, generator=generator)
+
+
+def coin(probability: float, generator: Generator | None, count: int) -> Tensor:
+    return torch.rand(count, generator=generator) < probability
+
+
+def crop_boxes(count: int, size: int, generator: Generator | None) -> Tensor:
+    """Boxes of whole pixels, as fractions of the image, distributed as RandomResizedCrop's."""
+    area = size**2 * uniform(CROP_AREA, generator, count, _CROP_ATTEMPTS)
+    aspect = uniform((math.log(3 / 4), math.log(4 / 3)), generator, count, _CROP_ATTEMPTS).exp()
+    attempts = torch.stack([area / aspect, area * aspect], dim=2).sqrt().round()
+    attempts = torch.cat([attempts, torch.full((count, 1, 2), size)], dim=1)  # the last resort
+    first_that_fits = (attempts <= size).all(2).byte().argmax(1)
+    sides = attempts[torch.arange(count), first_that_fits]
+    corner = (torch.rand(count, 2, generator=generator) * (size - sides + 1)).floor()
+    return torch.cat([corner.minimum(size - sides), sides], dim=1) / size
+
+
+def jitters(count: int, size: int, generator: Generator | None) -> Tensor:
+    """Three factors, a hue shift and their order. One image in five is left as it is."""
+    applied = coin(0.8, generator, count)[:, None]
+    factors = torch.where(applied, uniform(JITTER_FACTOR, generator, count, 3), 1)
+    turns = torch.where(applied, uniform(JITTER_TURNS, generator, count, 1), 0)
+    order = torch.rand(count, 4, generator=generator).argsort(1)
+    return torch.cat([factors, turns, order], dim=1)
+
+
+def greys(count: int, size: int, generator: Generator | None) -> Tensor:
+    return coin(0.2, generator, count)
+
+
+def flips(count: int, size: int, generator: Generator | None) -> Tensor:
+    return coin(0.5, generator, count)
+
+
+def blur_sigmas(count: int, size: int, generator: Generator | None) -> Tensor:
+    """Zero for half of the images. Below the paper's 96 px, the blur shrinks with the image."""
+    sigma = uniform((0.1, 2.0), generator, count) * min(1, size / 96)
+    return sigma * coin(0.5, generator, count)
