@@ -3,11 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from stlkit.memory import use_huge_pages
+
 if TYPE_CHECKING:
     from stlkit import losses, transforms
     from stlkit.data import Images, load_images
     from stlkit.evaluation import knn_probe, linear_probe
     from stlkit.training import Run, load_run, train
+
+use_huge_pages()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -113,7 +113,7 @@ def _render(shape: str, azimuth: int, elevation: int, size: int) -> Tensor:
 
 
 def load_toys(split: str | None, size: int | None) -> tuple[Images, int]:
-    """An object, the label, is a shape in a colour. The test split is a fifth of each one's views."""
+    """The label is the object: a shape in a colour. A fifth of its views are for testing."""
     wanted = split_name(split)
     if wanted not in ("train", "test", "all"):
         raise MissingSplit("toys", split, ["train", "test", "all"])

@@ -111,6 +111,6 @@ def _encode(encoder: Encoder, images: Images) -> np.ndarray:
     if features.ndim != 2 or len(features) != len(images) or not features.isfinite().all():
         raise InputError(
             f"The encoder must return one finite vector per image; for {len(images)} images it "
-            f"gave shape {tuple(features.shape)}, with {(~features.isfinite()).sum()} non-finite values."
+            f"gave shape {tuple(features.shape)} and {(~features.isfinite()).sum()} NaN or inf."
         )
     return features.double().numpy()

@@ -39,7 +39,7 @@ class RunFolder:
             held.enter_context(FileLock(self.path / "run.lock", timeout=0))
         except Timeout:
             raise InputError(
-                f"Another run is training in {self.path}. Wait for it, or choose another out folder."
+                f"Another run is training in {self.path}. Wait, or choose another out folder."
             ) from None
         except NotImplementedError:
             warn(f"{self.path} cannot be locked. Take care to start only one run in it.")

@@ -34,6 +34,7 @@ class Run:
             ``spread`` and ``rank``.
         finished: False if the run stopped before its last step.
         seconds: The time spent in training.
+        hardware: The processor or GPU that took the last steps.
         model: The ``nn.Module``, in evaluation mode. Its parts carry the paper's names:
             ``encoder`` and ``g_inv``, and for STL ``f_T``, ``phi``, ``g_equi`` and ``g_trans``.
     """
@@ -42,7 +43,7 @@ class Run:
         self.settings, self.data = checkpoint.settings, checkpoint.data
         self.history = checkpoint.history_table()
         self.finished = checkpoint.step == self.settings.steps
-        self.seconds = checkpoint.seconds
+        self.seconds, self.hardware = checkpoint.seconds, checkpoint.hardware
         self.model = build_model(self.settings, self.data)
         if checkpoint.weights:
             self.model.load_state_dict(checkpoint.weights)

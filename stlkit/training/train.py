@@ -80,7 +80,7 @@ def train(
     processes.join(target)
 
     images = _at_training_size(images, settings, size_was_given="size" in overrides)
-    settings, data = _fitted(settings, images), summarise(images)
+    settings, data = fit_settings(settings, images), summarise(images)
     if len(set(processes.from_all((settings, data.hash)))) > 1:
         raise InputError("The processes have different data or settings. Give all the same ones.")
     model = build_model(settings, data)
@@ -98,8 +98,8 @@ def train(
             compile = is_long and devices.has_native_bf16(target) and processes.count() == 1
         if progress:
             note(
-                f"Training {method} on {len(images):,} images of {data.name} at {settings.size} px: "
-                f"{settings.steps:,} steps of {settings.batch_size}, on {target.type} in {precision}."
+                f"{method} on {data.name} ({len(images):,} images, {settings.size} px): "
+                f"{settings.steps:,} steps of {settings.batch_size}, {target.type}, {precision}."
             )
         if target.type == "cuda":
             held.enter_context(devices.fastest_convolutions())
@@ -143,7 +143,7 @@ def _at_training_size(
     return resized(images, settings.size)
 
 
-def _fitted(settings: Settings, images: Images) -> Settings:
+def fit_settings(settings: Settings, images: Images) -> Settings:
     """The settings with the real size, a batch that fits, and the length in steps."""
     # Each process needs whole pairs, and two of them for batch norm.
     unit = processes.count() * (2 if METHODS[settings.method].aligned else 1)

@@ -96,7 +96,8 @@ class Augmentation:
         return views
 
     def _apply(self, pixels: Tensor, draws: Mapping[str, Tensor], rows: slice) -> Tensor:
-        views = pixels[rows].to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        views = pixels[rows].detach()
+        views = views.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         if pixels.dtype == torch.uint8:
             views /= 255
         for name, link in self._links.items():

@@ -68,7 +68,7 @@ def hue(pixels: Tensor, turns: Tensor | float) -> Tensor:
 
 def grey(pixels: Tensor) -> Tensor:
     """Replace each pixel by its grey value, in all three channels."""
-    return (_luma(pixels) * _column(pixels, 1)).repeat(1, 3, 1, 1)
+    return _blend_one(pixels, 0.0, 2)
 
 
 def jitter_(pixels: Tensor, parameters: Tensor) -> Tensor:

@@ -39,4 +39,5 @@ def apply_to_(
     if len(rows) == 0:
         return pixels
     selected = (tensor.index_select(0, rows) for tensor in (pixels, *parameters))
-    return pixels.index_copy_(0, rows, function(*selected))
+    pixels.numpy()[rows.numpy()] = function(*selected).numpy()  # index_copy_ is 4× slower
+    return pixels

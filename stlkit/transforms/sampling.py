@@ -50,6 +50,11 @@ def flips(count: int, size: int, generator: Generator | None) -> Tensor:
 
 
 def blur_sigmas(count: int, size: int, generator: Generator | None) -> Tensor:
-    """Zero for half of the images. Below the paper's 96 px, the blur shrinks with the image."""
-    sigma = uniform((0.1, 2.0), generator, count) * min(1, size / 96)
-    return sigma * coin(0.5, generator, count)
+    """Zero, for no blur, in half of the images."""
+    return uniform(blur_range(size), generator, count) * coin(0.5, generator, count)
+
+
+def blur_range(size: int) -> tuple[float, float]:
+    """Below the paper's 96 px, the blur shrinks with the image."""
+    scale = min(1, size / 96)
+    return 0.1 * scale, 2 * scale

@@ -1,4 +1,4 @@
-"""Crop and blur. Both are linear along each axis, so each is two matrix products per image."""
+"""Crop and blur. Along either axis, each output row is a weighted sum of a few input rows."""
 
 from collections.abc import Sequence
 
@@ -9,30 +9,48 @@ from torch.nn import functional as F
 from stlkit.errors import InputError
 from stlkit.transforms.rows import per_image
 
-
-def _multiply(rows: Tensor, pixels: Tensor, columns: Tensor) -> Tensor:
-    across = torch.bmm(pixels.flatten(1, 2), columns.mT).view(pixels.shape)
-    return (rows[:, None] @ across).clamp_(0, 1)
+Taps = tuple[Tensor, Tensor]  # the rows to add up and their weights; both broadcast to (N, H, k)
 
 
-def _stretch_matrix(start: Tensor, length: Tensor, size: int) -> Tensor:
-    """(N, size, size) weights that stretch a part of an axis over all of it, bilinearly."""
-    grid = torch.arange(size, dtype=start.dtype, device=start.device)
-    inside = ((grid + 0.5) * length[:, None] - 0.5).clamp(max=length[:, None] * size - 1)
-    position = (inside.clamp(min=0) + start[:, None] * size).clamp(0, size - 1)
-    return (position[:, :, None] - grid).abs_().neg_().add_(1).clamp_(min=0)
+def _mix_rows(pixels: Tensor, taps: Taps) -> Tensor:
+    # embedding_bag is PyTorch's kernel for weighted sums of rows. It reads only the k rows that
+    # count, and takes different rows and weights for every image.
+    count, channels, height, width = pixels.shape
+    rows, weights = (tensor.unsqueeze(-3) for tensor in taps)
+    planes = torch.arange(count * channels, device=pixels.device).view(count, channels, 1, 1)
+    rows, weights = (
+        t.flatten(0, 2) for t in torch.broadcast_tensors(planes * height + rows, weights)
+    )
+    table = pixels.reshape(-1, width).contiguous()
+    mixed = F.embedding_bag(rows, table, per_sample_weights=weights.contiguous(), mode="sum")
+    return mixed.view(pixels.shape)
+
+
+def _separable(pixels: Tensor, down: Taps, across: Taps) -> Tensor:
+    return _mix_rows(_mix_rows(pixels.mT, across).mT, down).clamp_(0, 1)
+
+
+def _stretch(start: Tensor, length: Tensor, size: int) -> Taps:
+    """Bilinear taps that stretch a part of an axis over all of it."""
+    start, length = start[:, None], length[:, None]
+    centres = torch.arange(size, dtype=start.dtype, device=start.device) + 0.5
+    inside = (centres * length - 0.5).clamp(max=length * size - 1).clamp(min=0)
+    position = (inside + start * size).clamp(0, size - 1)
+    below = position.floor()
+    rows = torch.stack([below, (below + 1).clamp(max=size - 1)], dim=2).long()
+    return rows, torch.stack([1 + below - position, position - below], dim=2)
 
 
 def resized_crop(pixels: Tensor, box: Tensor | Sequence[float]) -> Tensor:
-    """Cut out a box and stretch it back to the full size.
+    """Cut out a box and stretch it back to the full size, bilinearly.
 
     Args:
         pixels: Float images (N, 3, H, W) in [0, 1].
         box: Top, left, height and width as fractions of the image, of shape (4,) or (N, 4).
     """
     top, left, height, width = per_image(pixels, torch.as_tensor(box), 4).unbind(1)
-    rows = _stretch_matrix(top, height, pixels.shape[2])
-    return _multiply(rows, pixels, _stretch_matrix(left, width, pixels.shape[3]))
+    down, across = _stretch(top, height, pixels.shape[2]), _stretch(left, width, pixels.shape[3])
+    return _separable(pixels, down, across)
 
 
 def blur(pixels: Tensor, sigma: Tensor | float, kernel_size: int | None = None) -> Tensor:
@@ -46,20 +64,20 @@ def blur(pixels: Tensor, sigma: Tensor | float, kernel_size: int | None = None) 
     """
     sigma = per_image(pixels, sigma)
     side = min(pixels.shape[2:])
-    kernel_size = kernel_size or max(3, side // 10 | 1)
+    kernel_size = kernel_size or default_kernel_size(side)
     if kernel_size % 2 == 0 or not 0 < kernel_size < 2 * side:
         raise InputError(f"kernel_size must be odd and below {2 * side}; got {kernel_size}.")
-    reach = kernel_size // 2
-    taps = torch.arange(-reach, reach + 1, dtype=pixels.dtype, device=pixels.device)
-    weights = (-0.5 * (taps / sigma[:, None].clamp(min=1e-3)) ** 2).softmax(1)
+    offsets = torch.arange(kernel_size, device=pixels.device) - kernel_size // 2
+    weights = (-0.5 * (offsets / sigma[:, None, None].clamp(min=1e-3)) ** 2).softmax(2)
     # Denormal weights change nothing, and would slow a CPU down many times over.
     weights = torch.where(weights < 1e-9, 0, weights)
 
-    def matrix(size: int) -> Tensor:
-        identity = torch.eye(size, dtype=pixels.dtype, device=pixels.device)
-        shifts = F.pad(identity, (reach, reach), mode="reflect").unfold(1, size, 1)
-        return (weights @ shifts.permute(1, 2, 0).flatten(1)).view(-1, size, size)
+    def taps(size: int) -> Taps:
+        rows = (torch.arange(size, device=pixels.device)[:, None] + offsets).abs()
+        return size - 1 - (size - 1 - rows).abs(), weights
 
-    height, width = pixels.shape[2:]
-    rows = matrix(height)
-    return _multiply(rows, pixels, rows if height == width else matrix(width))
+    return _separable(pixels, taps(pixels.shape[2]), taps(pixels.shape[3]))
+
+
+def default_kernel_size(size: int) -> int:
+    return max(3, size // 10 | 1)

@@ -1,0 +1,3 @@
+from stlkit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,102 @@
+"""The command line: `stlkit`, `python -m stlkit`, or `torchrun -m stlkit`."""
+
+import argparse
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stlkit import __version__
+from stlkit.errors import InputError, TrainingError
+from stlkit.profiles import PRESETS, PROFILES
+from stlkit.sources import locate, source_name
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as seed=1; got {text!r}")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("stlkit", description="Train, reproduce, and build the book.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: Any, about: str, profile: str) -> Any:
+        sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        sub.set_defaults(action=action)
+        sub.add_argument("--profile", choices=PROFILES, default=profile, help=f"default: {profile}")
+        return sub
+
+    assignments: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
+    data_help = "a folder, an archive or the name of a set"
+
+    book = command("book", _book, "execute the notebooks that changed, and build the site", "quick")
+    book.add_argument("--data", help=data_help)
+    book.add_argument("--set", **assignments, metavar="NAME=VALUE", help="a notebook parameter")
+    book.add_argument("--out", type=Path, default=Path("_build"), help="default: _build")
+
+    train = command("train", _train, "train a method, or continue its run", "quick")
+    train.add_argument("method", help="stl or simclr")
+    train.add_argument("data", help=data_help)
+    train.add_argument("--steps", type=int)
+    train.add_argument("--seed", type=int, default=0)
+    train.add_argument("--preset", choices=PRESETS)
+    train.add_argument("--max-minutes", type=float, help="save and stop after this long")
+    train.add_argument("--set", **assignments, metavar="NAME=VALUE", help="any keyword of train()")
+    train.add_argument("--out", help="default: runs/METHOD-PROFILE-DATA-seedSEED")
+
+    reproduce = command("reproduce", _reproduce, "run an experiment and write its records", "cpu")
+    reproduce.add_argument("experiment", help="stl-fig1, stl-1 or weights")
+    reproduce.add_argument("--data", help=data_help)
+    reproduce.add_argument(
+        "--out", type=Path, default=Path("runs/records"), help="default: runs/records"
+    )
+    reproduce.add_argument("--dry-run", action="store_true", help="only list the runs")
+    return parser
+
+
+def _book(options: argparse.Namespace) -> None:
+    from stlkit.publish import build_book
+
+    parameters = {"profile": options.profile} | ({"data": options.data} if options.data else {})
+    print(f"The book is at {build_book(Path(), options.out, parameters | dict(options.set))}")
+
+
+def _train(options: argparse.Namespace) -> None:
+    from stlkit.console import note
+    from stlkit.training import train
+
+    flags = ("profile", "steps", "seed", "preset", "max_minutes", "out")
+    keywords = {flag: getattr(options, flag) for flag in flags} | dict(options.set)
+    name = [options.method, keywords["profile"], source_name(locate(options.data))]
+    keywords["out"] = keywords["out"] or f"runs/{'-'.join(name)}-seed{keywords['seed']}"
+    run = train(options.method, options.data, **keywords)
+    note(f"{run}\nLoad it with stlkit.load_run({keywords['out']!r}).")
+
+
+def _reproduce(options: argparse.Namespace) -> None:
+    from stlkit.reproduce import reproduce
+
+    reproduce(options.experiment, options.profile, options.data, options.out, options.dry_run)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+        try:
+            options.action(options)
+        except (InputError, TrainingError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+    return 0

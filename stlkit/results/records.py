@@ -1,0 +1,79 @@
+"""A record is one measured result, with all that is needed to repeat it, as a JSON file."""
+
+import json
+import os
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from stlkit.errors import InputError
+from stlkit.storage import RESULTS, atomic_write, check_format
+
+FORMAT = 1
+
+
+def write_record(
+    path: Path,
+    experiment: str,
+    *,
+    settings: dict[str, Any],
+    data: dict[str, Any],
+    hardware: str,
+    seconds: float,
+    metrics: Any,
+) -> None:
+    record = {
+        "format": FORMAT,
+        "experiment": experiment,
+        "settings": settings,
+        "data": data,
+        "commit": _commit(),
+        "versions": {name: version(name) for name in ("stlkit", "torch", "torchvision")},
+        "hardware": hardware,
+        "seconds": round(seconds, 1),
+        "metrics": metrics,
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(json.dumps(record, indent=1, allow_nan=False).encode() + b"\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(record["format"], FORMAT, path)
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        raise InputError(f"{path} is not a record of stlkit. Move it out of that folder.") from None
+    return record
+
+
+def load_records(
+    experiment: str, folder: str | os.PathLike[str] | None = None
+) -> list[dict[str, Any]]:
+    """The records of an experiment, in the order of their file names.
+
+    Args:
+        experiment: A name that ``stlkit reproduce`` takes, such as ``"stl-fig1"``.
+        folder: The ``--out`` folder of that command. By default, the records that ship.
+    """
+    home = Path(folder) if folder else RESULTS / "records"
+    records = [read_record(path) for path in sorted(home.glob("*.json"))]
+    found = [record for record in records if record["experiment"] == experiment]
+    if not found:
+        raise InputError(
+            f"{home} has no record of {experiment!r}. `stlkit reproduce {experiment}` writes them."
+        )
+    return found
+
+
+def _commit() -> str | None:
+    """The checkout's commit, marked if the code differs from it; None outside a checkout."""
+    root = RESULTS.parents[1]
+    if not (root / ".git").exists():
+        return None
+    try:
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+        return subprocess.check_output(command, cwd=root, text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
