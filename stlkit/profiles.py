@@ -8,6 +8,8 @@ from stlkit.settings import Settings
 
 _SMALL = {
     "size": 32,
+    # At 32 px a blur looks like a mild crop, and hides the crop's size from the code.
+    "transformations": ("crop", "jitter", "grey", "flip"),
     "encoder": "small",
     "projector": (256, 256, 128),
     "code_layers": (256, 256, 32),

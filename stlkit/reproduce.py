@@ -23,7 +23,7 @@ from stlkit.training.train import fit_settings
 EXPERIMENTS = ("stl-fig1", "stl-1", "weights")
 SEEDS = (0, 1, 2)
 METHODS = ("stl", "simclr")
-SHIPPED_LENGTH = 4  # times the profile's schedule
+SHIPPED_LENGTH = 6  # times the profile's schedule
 
 
 def reproduce(experiment: str, profile: str, data: str | None, out: Path, dry_run: bool) -> None:

@@ -19,7 +19,7 @@ from stlkit.transforms.spatial import default_kernel_size
 class PairViews(Dataset):
     """Two views of a pair of images. torchvision draws once for a stack, which aligns the pair."""
 
-    def __init__(self, pixels: Tensor) -> None:
+    def __init__(self, pixels: Tensor, blurred: bool = True) -> None:
         self.pixels, size = pixels, pixels.shape[-1]
         self.shared = v2.Compose(
             [
@@ -29,7 +29,9 @@ class PairViews(Dataset):
             ]
         )
         blur = v2.GaussianBlur(default_kernel_size(size), sampling.blur_range(size))
-        self.own = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomApply([blur], 0.5)])
+        self.own = v2.RandomHorizontalFlip()
+        if blurred:
+            self.own = v2.Compose([self.own, v2.RandomApply([blur], 0.5)])
 
     def __len__(self) -> int:
         return len(self.pixels) // 2
@@ -40,7 +42,7 @@ class PairViews(Dataset):
 
 
 class _LightlyViews(Dataset):
-    def __init__(self, pixels: Tensor) -> None:
+    def __init__(self, pixels: Tensor, blurred: bool) -> None:
         from lightly.transforms import SimCLRTransform
 
         self.pixels, size = pixels, pixels.shape[-1]
@@ -48,6 +50,7 @@ class _LightlyViews(Dataset):
             size,
             cj_strength=0.5,
             min_scale=sampling.CROP_AREA[0],
+            gaussian_blur=0.5 * blurred,
             sigmas=sampling.blur_range(size),
             normalize={"mean": list(MEAN), "std": list(STD)},
         )
@@ -88,7 +91,8 @@ def plain_steps(
         nothing = torch.empty(0)
         return model(Batch([view.flatten(0, 1) for view in views], [], nothing, nothing))[0]["loss"]
 
-    return _steps(model, loss, PairViews(pixels), model.settings.batch_size // 2, device, workers)
+    pairs = PairViews(pixels, "blur" in model.settings.transformations)
+    return _steps(model, loss, pairs, model.settings.batch_size // 2, device, workers)
 
 
 def lightly_steps(
@@ -102,7 +106,8 @@ def lightly_steps(
     def loss(views: list[Tensor]) -> Tensor:
         return criterion(*map(network, views))
 
-    return _steps(model, loss, _LightlyViews(pixels), model.settings.batch_size, device, workers)
+    images = _LightlyViews(pixels, "blur" in model.settings.transformations)
+    return _steps(model, loss, images, model.settings.batch_size, device, workers)
 
 
 def _steps(

@@ -38,7 +38,9 @@ class LiveCurves:
     def _draw(self, history: pd.DataFrame) -> None:
         output = as_output(_figure(history), _ALT)
         if self._handle is None:
-            self._handle = display(output["obj"], metadata=output["metadata"], raw=True, display_id=True)
+            self._handle = display(
+                output["obj"], metadata=output["metadata"], raw=True, display_id=True
+            )
         else:
             self._handle.update(output["obj"], metadata=output["metadata"], raw=True)
 

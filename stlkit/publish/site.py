@@ -42,7 +42,17 @@ def build_book(root: Path, build: Path, parameters: dict[str, Any]) -> Path:
 
     # Always from scratch: Sphinx would not repeat the warnings of a page that it has cached.
     program = "from jupyter_book.cli.main import main; main()"
-    command = [sys.executable, "-c", program, "build", str(source), "-W", "-n", "--keep-going", "-q"]
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        "build",
+        str(source),
+        "-W",
+        "-n",
+        "--keep-going",
+        "-q",
+    ]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode:
         problems = result.stderr.split("Traceback (most recent call last)")[0].strip()

@@ -86,10 +86,10 @@ class Augmentation:
                 f"Images of shape (N, 3, H, W) need N draws for each of {list(self._links)}; got "
                 f"shape {tuple(pixels.shape)} and draws {counts}. Use sample() of this chain."
             )
-        if not can_branch(pixels):
+        chunk = max(1, _CHUNK_VALUES // pixels.shape[1:].numel())
+        if not can_branch(pixels) or 0 < len(pixels) <= chunk:
             return self._apply(pixels, draws, slice(None))
         views = torch.empty(pixels.shape)
-        chunk = max(1, _CHUNK_VALUES // pixels.shape[1:].numel())
         for start in range(0, len(pixels), chunk):
             rows = slice(start, start + chunk)
             views[rows] = self._apply(pixels, draws, rows)
@@ -99,7 +99,7 @@ class Augmentation:
         views = pixels[rows].detach()
         views = views.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         if pixels.dtype == torch.uint8:
-            views /= 255
+            views *= 1 / 255
         for name, link in self._links.items():
             views = link.apply_(views, draws[name][rows].to(views.device))
         return views

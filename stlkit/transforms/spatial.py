@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.errors import InputError
-from stlkit.transforms.rows import per_image
+from stlkit.transforms.rows import can_branch, per_image
 
 Taps = tuple[Tensor, Tensor]  # the rows to add up and their weights; both broadcast to (N, H, k)
 
@@ -26,8 +26,18 @@ def _mix_rows(pixels: Tensor, taps: Taps) -> Tensor:
     return mixed.view(pixels.shape)
 
 
+def _transposed(pixels: Tensor) -> Tensor:
+    if not can_branch(pixels):
+        return pixels.mT
+    # Shuffling H·W "channels" in H groups transposes them, with a vectorised CPU kernel that
+    # takes half the time of a strided copy.
+    planes = pixels.reshape(1, -1, 1, pixels.shape[2:].numel()).permute(0, 3, 1, 2)
+    return F.channel_shuffle(planes, pixels.shape[2]).permute(0, 2, 3, 1).reshape(pixels.mT.shape)
+
+
 def _separable(pixels: Tensor, down: Taps, across: Taps) -> Tensor:
-    return _mix_rows(_mix_rows(pixels.mT, across).mT, down).clamp_(0, 1)
+    mixed_across = _transposed(_mix_rows(_transposed(pixels), across))
+    return _mix_rows(mixed_across, down).clamp_(0, 1)
 
 
 def _stretch(start: Tensor, length: Tensor, size: int) -> Taps:

@@ -1,0 +1,59 @@
+import io
+import tarfile
+import zipfile
+
+import numpy as np
+import torch
+from PIL import Image
+
+from stlkit.data.images import summarise
+from stlkit.profiles import choose_settings
+from stlkit.training.stepper import build_model
+
+
+def picture(seed=0, width=16, height=16):
+    return Image.fromarray(
+        np.random.default_rng(seed).integers(0, 256, (height, width, 3), "uint8")
+    )
+
+
+def encoded(image, format="PNG", **options):
+    content = io.BytesIO()
+    image.save(content, format, **options)
+    return content.getvalue()
+
+
+def png(seed=0, width=16, height=16):
+    return encoded(picture(seed, width, height))
+
+
+def as_tensor(image):
+    return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+
+
+def write(path, files):
+    """Write {name: bytes} as a folder, or as the archive that `path` ends in."""
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+    elif path.suffix in (".tar", ".gz"):
+        with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
+            for name, content in files.items():
+                entry = tarfile.TarInfo(name)
+                entry.size = len(content)
+                archive.addfile(entry, io.BytesIO(content))
+    else:
+        for name, content in files.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_bytes(content)
+    return path
+
+
+def model_for(images, method="stl", profile="smoke", **overrides):
+    return build_model(choose_settings(method, profile, **overrides), summarise(images))
+
+
+def assert_same_run(a, b):
+    torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), rtol=0, atol=0)
+    assert a.history.equals(b.history)

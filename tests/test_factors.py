@@ -1,0 +1,47 @@
+import pytest
+from helpers import png, write
+
+from stlkit import load_images
+from stlkit.errors import InputError
+
+CLEAN = "path,angle,kind\nb/é.png,-1.5,tall\na/1.png,20,wide\n"
+EXPECTED = {"angle": [20, -1.5], "kind": ["wide", "tall"]}
+
+
+def load(tmp_path, table, root=""):
+    contents = {"a/1.png": png(), "b/é.png": png(), "factors.csv": table}
+    return load_images(write(tmp_path / "set.zip", {root + k: v for k, v in contents.items()}))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        CLEAN.encode(),
+        CLEAN.replace(",", ";").replace("\n", "\r\n").replace("/", "\\").encode("utf-8-sig"),
+        CLEAN.replace(",", ";").replace("1.5", "1,5").encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        ("sep=,\nMy factors,,\n\n" + CLEAN.replace("path", "Path") + ",,\n").encode(),
+        CLEAN.replace(",", " , ").replace("é", "e\u0301").replace("a/1", "./a/1").encode(),
+    ],
+)
+@pytest.mark.parametrize("root", ["", "wrap/"])
+def test_spreadsheet_forms_read_as_the_clean_file(tmp_path, table, root):
+    images = load(tmp_path, table, root)
+    assert images.factors.to_dict("list") == EXPECTED
+    assert images.skipped == []
+    assert images[[1]].factors["kind"].tolist() == ["tall"]
+
+
+@pytest.mark.parametrize(
+    "table, message",
+    [
+        (CLEAN.replace("path", "where"), "column 'path'"),
+        (CLEAN.replace("a/1", "a/2"), "no row for 1 of 2 images, such as 'a/1.png'"),
+        (CLEAN + "a/1.png,21,wide\n", "line 4.*already has other values"),
+        (CLEAN.replace("1.5", "1,5"), "line 2: 4 values for 3 columns"),
+        (CLEAN.replace("kind", "angle"), "repeats a column"),
+    ],
+)
+def test_a_wrong_table_is_refused(tmp_path, table, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, table.encode())

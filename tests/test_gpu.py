@@ -1,0 +1,49 @@
+import pytest
+import torch
+from helpers import model_for
+
+import stlkit
+from stlkit.training.stepper import Stepper
+from stlkit.transforms import Augmentation
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def test_views_equal_the_cpus(photos):
+    chain = Augmentation()
+    draws = chain.sample(len(photos), 32, aligned=True)
+    views = chain.apply(photos.pixels.cuda(), draws)
+    assert views.is_cuda
+    torch.testing.assert_close(views.cpu(), chain.apply(photos.pixels, draws), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_step_never_waits_for_the_gpu(photos, precision):
+    stepper = Stepper(model_for(photos, profile="colab"), photos, torch.device("cuda"), precision)
+    assert stepper.pixels.is_cuda and stepper.pixels.dtype == torch.uint8
+    stepper(0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        logged = stepper(1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert logged["loss"].isfinite()
+
+
+@pytest.mark.filterwarnings("error:torch.compile failed")
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_training_follows_the_cpus(smoke, precision, compile):
+    on_gpu = smoke(steps=100, device="cuda", precision=precision, compile=compile).history["loss"]
+    on_cpu = smoke(steps=100).history["loss"]
+    assert on_gpu.iloc[0] == pytest.approx(on_cpu.iloc[0], rel=0.02)
+    assert on_gpu.tail(20).mean() == pytest.approx(on_cpu.tail(20).mean(), rel=0.05)
+
+
+def test_a_run_moves_between_devices(smoke, photos, tmp_path):
+    smoke(steps=30, device="cuda", out=tmp_path, max_minutes=0)
+    smoke(steps=30, device="cpu", out=tmp_path, max_minutes=0)
+    run = smoke(steps=30, device="cuda", out=tmp_path)
+    on_cpu = stlkit.load_run(tmp_path, device="cpu")
+    assert run.finished
+    torch.testing.assert_close(run.encode(photos), on_cpu.encode(photos), atol=0.02, rtol=0.02)
