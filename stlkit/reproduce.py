@@ -89,7 +89,7 @@ def measure(
 
 
 def _scores(run: Run, images: Images, test: Images) -> dict[str, float]:
-    scores = {}
+    scores: dict[Any, float] = {}
     if images.labels is not None:
         scores = {"linear": linear_probe(run, images, test), "knn": knn_probe(run, images, test)}
     if run.settings.method == "stl":

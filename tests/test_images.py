@@ -77,7 +77,7 @@ def test_toy_factors_show_in_the_pixels(toys):
     def view(**changes):
         look = {"shape": "duck", "azimuth": 15, "elevation": 10, "colour": "red"}
         wanted = look | {"lighting": "left"} | changes
-        (image,) = toys.pixels[(toys.factors[list(wanted)] == wanted).all(axis=1).to_numpy()]
+        (image,) = toys[(toys.factors[list(wanted)] == wanted).all(axis=1)].pixels
         return image.float()
 
     assert len(toys.pixels.flatten(1).unique(dim=0)) == len(toys)

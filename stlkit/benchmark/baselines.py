@@ -58,7 +58,7 @@ class _LightlyViews(Dataset):
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def __getitem__(self, index: int) -> list[Tensor]:
+    def __getitem__(self, index: int) -> list[Any]:
         return self.transform(v2.functional.to_pil_image(self.pixels[index]))
 
 

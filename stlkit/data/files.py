@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ MAX_ARCHIVE_ENTRIES = 2_000_000
 MAX_EXPANSION = 200  # unpacked over packed size, once past 1 GiB
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError)
 
 
 class File(NamedTuple):
@@ -38,7 +38,7 @@ class File(NamedTuple):
             )
         try:
             return self.fetch() if self.size else b""
-        except (OSError, KeyError, RuntimeError, *_DAMAGE) as error:
+        except (KeyError, RuntimeError, *_DAMAGE) as error:
             raise Unreadable(f"cannot be read: {error}") from None
 
 
@@ -48,19 +48,20 @@ def open_files(source: Path) -> Iterator[list[File]]:
     if source.is_dir():
         yield list(_folder_files(source))
         return
-    try:
-        if source.suffix.lower() == ".zip":
-            with zipfile.ZipFile(source) as zipped:
-                yield _guarded(source, _zip_files(source, zipped))
-        else:
-            with tarfile.open(source) as tarred:
-                yield _guarded(source, _tar_files(source, tarred))
-    except _DAMAGE as error:
-        detail = str(error).splitlines()[0].rstrip(":")
-        raise InputError(
-            f"{source} is damaged, or is not a zip or tar archive ({detail}). "
-            "Fetch it again, or pass a folder of images."
-        ) from None
+    with ExitStack() as opened:
+        try:
+            if source.suffix.lower() == ".zip":
+                entries = _zip_files(source, opened.enter_context(zipfile.ZipFile(source)))
+            else:
+                entries = _tar_files(source, opened.enter_context(tarfile.open(source)))
+            files = _guarded(source, entries)
+        except _DAMAGE as error:
+            detail = str(error).partition("\n")[0].rstrip(":")
+            raise InputError(
+                f"{source} is damaged, or is not a zip or tar archive ({detail}). "
+                "Fetch it again, or pass a folder of images."
+            ) from None
+        yield files
 
 
 def _is_clutter(name: str) -> bool:
@@ -133,6 +134,10 @@ def _tar_files(archive: Path, tarred: tarfile.TarFile) -> Iterator[File]:
             yield File(path, 1, modified, partial(read, member))  # its size is the target's
         elif member.isfile():
             yield File(path, member.size, modified, partial(read, member))
+    # tarfile takes a missing or spoilt header for the end. A true end is blocks of zeros.
+    assert tarred.fileobj is not None
+    if tarred.fileobj.tell() < tarred.offset + tarfile.BLOCKSIZE or any(tarred.fileobj.read(2**20)):
+        raise tarfile.ReadError("it breaks off before its end")
 
 
 def _guarded(archive: Path, entries: Iterator[File]) -> list[File]:

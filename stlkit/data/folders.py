@@ -33,7 +33,7 @@ def load_folder(source: Path, split: str | None, size: int | None) -> tuple[Imag
         chosen = [file for file in files if file.path in place]
         side = size or _shared_size(chosen)
         stored = store.decode_all(
-            lambda item: _decode(*item, side),
+            lambda item: _decode(item[0], item[1], side),
             ((place[file.path], (file.path, _content(file))) for file in chosen),
             len(chosen),
             side,

@@ -82,7 +82,7 @@ class Images:
     def __getitem__(self, indices: Any) -> "Images":
         if isinstance(indices, Tensor):
             indices = indices.cpu().numpy()
-        rows = np.atleast_1d(np.arange(len(self))[indices])
+        rows = np.ascontiguousarray(np.arange(len(self))[indices])
         return replace(
             self,
             pixels=store.select(self.pixels, rows),

@@ -11,6 +11,7 @@ from PIL import Image
 from stlkit.data.decode import square
 from stlkit.data.images import Images
 from stlkit.data.layout import MissingSplit, split_name
+from stlkit.errors import unknown
 
 # book/data.md credits each.
 _PHOTOS = {
@@ -30,6 +31,8 @@ _SIDES = (96, 224)
 
 
 def open_photo(name: str) -> Image.Image:
+    if name not in _PHOTOS:
+        raise unknown("photo", name, _PHOTOS)
     package, path = _PHOTOS[name]
     spec = find_spec(package)  # finds the files without the second that importing takes
     if spec is None or spec.origin is None:

@@ -7,9 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
+import torch
 from IPython.display import display
 from matplotlib.figure import Figure
 from torch import Tensor
+
+from stlkit.data.decode import square
+from stlkit.data.photos import open_photo
 
 _DPI = 160
 _SCREEN_DPI = 96
@@ -37,6 +42,12 @@ def show(figure: Figure, caption: str, alt: str) -> None:
     output = as_output(figure, alt)
     display(output["obj"], metadata=output["metadata"], raw=True)
     show_caption(caption)
+
+
+def example_photos(*names: str, size: int = 128) -> Tensor:
+    """Whole embedded photographs, such as ``"cat"`` and ``"coffee"``, as float images."""
+    pictures = [square(open_photo(name), size).pixels for name in names]
+    return torch.tensor(np.stack(pictures)).contiguous() / 255
 
 
 def image_grid(rows: Mapping[str, Tensor], titles: Sequence[str] = ()) -> Figure:

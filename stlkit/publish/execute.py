@@ -94,6 +94,7 @@ def execute(source: Path, build: Path, given: dict[str, Any], package: str) -> P
             kernel_name="python3",
             cwd=executed.parent,
             progress_bar=False,
+            extra_arguments=["--IPKernelApp.log_level=ERROR"],
         )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
         raise TrainingError(_failure(source, attempt, error)) from None

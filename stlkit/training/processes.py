@@ -30,7 +30,12 @@ def join(device: torch.device) -> None:
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not _joined():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        atexit.register(lambda: _joined() and dist.destroy_process_group())
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    if _joined():
+        dist.destroy_process_group()
 
 
 def synchronise_batch_norm(model: nn.Module, device: torch.device) -> None:

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from stlkit.data import Images
 from stlkit.data.batches import float_batches
+from stlkit.data.images import UNLABELLED
 from stlkit.errors import InputError
 from stlkit.methods import METHODS
+from stlkit.methods.base import Batch
 from stlkit.methods.stl import STL
 from stlkit.storage import SHIPPED_WEIGHTS, atomic_write
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
@@ -90,6 +92,23 @@ class Run:
                 f"(N, {width}); got {tuple(code.shape)} and {tuple(features.shape)}."
             )
         return self._in_chunks(phi, code.float().expand(len(features), -1), features.float())
+
+    @torch.no_grad()
+    def loss_terms(self, first: Tensor, second: Tensor) -> dict[str, float]:
+        """The loss and its terms for two views of a batch, which for STL must be aligned.
+
+        Batch norm uses its running statistics, so training would log slightly other values.
+        """
+        count = len(first)
+        if count != len(second) or count == 0 or (self.model.aligned and count % 2):
+            raise InputError(
+                f"The views have {count} and {len(second)} images. They need the same number, "
+                "and for STL an even one."
+            )
+        views = [torch.cat([*float_batches(view, self.settings.size)]) for view in (first, second)]
+        rows = torch.arange(count, device=self._device)
+        batch = Batch([view.to(self._device) for view in views], [], rows, rows * 0 + UNLABELLED)
+        return {name: float(term) for name, term in self.model(batch)[0].items()}
 
     def untrained(self) -> "Run":
         """The same model at its initial weights: the control for any score."""

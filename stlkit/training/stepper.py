@@ -43,8 +43,7 @@ class Stepper:
         self.sampler = model.sampler(images)
 
         self.optimizers = model.optimizers()
-        self.groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
-        self.rates = [group["lr"] for group in self.groups]
+        self.rates = [group["lr"] for group in self._groups()]
         self.kind = "cpu" if device.type == "meta" else device.type
         self.scaler = torch.amp.GradScaler(self.kind, enabled=precision == "fp16")
 
@@ -63,7 +62,7 @@ class Stepper:
         """Take step number `step`, and return what is logged, still on the device."""
         self.model.before_step(step)
         scale = self.model.learning_rate_scale(step)
-        for group, rate in zip(self.groups, self.rates):
+        for group, rate in zip(self._groups(), self.rates):
             group["lr"] = rate * scale
         try:
             logged = self._gradients(step)
@@ -78,6 +77,10 @@ class Stepper:
         self.scaler.update()
         self.model.after_step(step)
         return logged
+
+    def _groups(self) -> list[dict[str, Any]]:
+        # Looked up each time, because loading an optimiser's state replaces its groups.
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def _gradients(self, step: int) -> Terms:
         make_views, forward = self.stages
