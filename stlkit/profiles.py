@@ -50,12 +50,14 @@ OVERRIDABLE = [field.name for field in fields(Settings) if field.name not in ("m
 
 
 def default_data(profile: str) -> str:
+    """The source that a profile trains on when it is given none."""
     return "photos" if profile in ("smoke", "quick") else "stl10"
 
 
 def choose_settings(
     method: str, profile: str, preset: str | None = None, **overrides: Any
 ) -> Settings:
+    """The settings that `train` starts from, before it fits the batch and length to the images."""
     if profile not in PROFILES:
         raise unknown("profile", profile, PROFILES)
     if preset is not None and preset not in PRESETS:

@@ -23,7 +23,7 @@ from stlkit.training.train import fit_settings
 EXPERIMENTS = ("stl-fig1", "stl-1", "weights")
 SEEDS = (0, 1, 2)
 METHODS = ("stl", "simclr")
-SHIPPED_LENGTH = 6  # times the profile's schedule
+SHIPPED_LENGTH = {"stl": 6, "simclr": 3}  # times the profile's schedule
 
 
 def reproduce(experiment: str, profile: str, data: str | None, out: Path, dry_run: bool) -> None:
@@ -41,7 +41,7 @@ def reproduce(experiment: str, profile: str, data: str | None, out: Path, dry_ru
     if dry_run:
         for method, seed in grid:
             settings = choose_settings(method, profile)
-            times = SHIPPED_LENGTH if experiment == "weights" else 1
+            times = SHIPPED_LENGTH[method] if experiment == "weights" else 1
             length = f"{times * (settings.steps or settings.epochs):,} "
             length += "steps" if settings.steps else "epochs"
             note(f"{method}, seed {seed}: {length} with batches of {settings.batch_size} on {data}")
@@ -62,7 +62,7 @@ def measure(
     """Train and score one run, unless `out` has its record already."""
     settings = fit_settings(choose_settings(method, profile, seed=seed), images)
     if experiment == "weights":
-        settings = replace(settings, steps=SHIPPED_LENGTH * (settings.steps or 0))
+        settings = replace(settings, steps=SHIPPED_LENGTH[method] * (settings.steps or 0))
     name = f"{experiment}-{method}-{profile}-{images.name}-seed{seed}"
     path = out / f"{name}.json"
     identity = {

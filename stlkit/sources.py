@@ -20,8 +20,8 @@ def locate(source: Source) -> str | Path:
         raise InputError(f"A source is a name or a path; got {source!r}.")
     names = [*EMBEDDED_SETS, *PUBLIC_SETS]
     if isinstance(source, str) and source in names:
-        if Path(source).is_dir() and source in EMBEDDED_SETS:
-            warn(f"{source!r} means the embedded set. For your folder, write './{source}'.")
+        if Path(source).is_dir():
+            warn(f"{source!r} means the built-in set. For your folder, write './{source}'.")
         return source
     stored = [data_folder() / f"{os.fspath(source)}{suffix}" for suffix in ("", *ARCHIVE_SUFFIXES)]
     for path in (Path(source).expanduser(), *stored):

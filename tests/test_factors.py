@@ -45,3 +45,9 @@ def test_spreadsheet_forms_read_as_the_clean_file(tmp_path, table, root):
 def test_a_wrong_table_is_refused(tmp_path, table, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, table.encode())
+
+
+def test_a_stray_word_among_numbers_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="'angle' is kept as text, because 'n/a' .for 'a/1.png'"):
+        images = load(tmp_path, CLEAN.replace("20", "n/a").encode())
+    assert images.factors["angle"].tolist() == ["n/a", "-1.5"]

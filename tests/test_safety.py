@@ -139,6 +139,13 @@ def test_divergence_stops_and_keeps_the_last_good_checkpoint(
     assert len(run.history) == 5 and health.all_finite(run.model.state_dict().values())
 
 
+def test_a_run_that_saved_nothing_leaves_its_folder_free(smoke, tmp_path, capsys):
+    with pytest.raises(TrainingError, match="diverged"):
+        smoke(out=tmp_path, learning_rate=1e30)
+    assert smoke(out=tmp_path).finished and "Taking it over" in capsys.readouterr().out
+    assert smoke(out=tmp_path).finished
+
+
 def test_collapse_is_logged_and_warned_of_once(smoke, recwarn):
     smoke(steps=40)
     assert not recwarn

@@ -9,6 +9,7 @@ import unicodedata
 
 import pandas as pd
 
+from stlkit.console import warn
 from stlkit.errors import InputError
 
 _FORM = "It needs a header with a column 'path' and one column per factor, then a row per image."
@@ -83,7 +84,7 @@ def _parse(text: str) -> tuple[list[str], list[tuple[int, list[str]]], str]:
 
 def _numbers_if_possible(cells: pd.Series, delimiter: str) -> pd.Series:
     cells = cells.where(cells != "")
-    numbers = cells.str.replace("\N{MINUS SIGN}", "-")
+    numbers = cells.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
     with_comma = numbers.dropna()[numbers.dropna().str.contains(",")]
     # In a comma-separated file, "1,500" may be a thousand and a half; it stays text.
     if delimiter != "," or not all(re.fullmatch(r"-?[1-9]\d*(,\d{3})+", c) for c in with_comma):
@@ -91,4 +92,10 @@ def _numbers_if_possible(cells: pd.Series, delimiter: str) -> pd.Series:
     try:
         return pd.to_numeric(numbers)
     except ValueError:
+        words = cells[pd.to_numeric(numbers, errors="coerce").isna()].dropna()
+        if 0 < len(words) <= cells.count() / 2:
+            warn(
+                f"factors.csv: the column {cells.name!r} is kept as text, because "
+                f"{words.iloc[0]!r} (for {words.index[0]!r}) is not a plain number."
+            )
         return cells

@@ -54,13 +54,14 @@ def package_hash() -> str:
 
 
 def _input_paths(parameters: dict[str, Any]) -> dict[str, Path]:
-    """The images and the run that the parameters point to, where these are on disk."""
-    data, run = str(parameters.get("data") or ""), str(parameters.get("run") or "")
+    """The images, run and records that the parameters point to, where these are on disk."""
+    data = str(parameters.get("data") or "")
     paths = {}
     if data and isinstance(found := locate(data), Path):
         paths["data"] = found.absolute()
-    if run and Path(run).expanduser().exists():
-        paths["run"] = Path(run).expanduser().absolute()
+    for name in ("run", "records"):
+        if parameters.get(name) and (path := Path(str(parameters[name])).expanduser()).exists():
+            paths[name] = path.absolute()
     return paths
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from stlkit.console import warn
+from stlkit.console import note, warn
 from stlkit.data.images import Summary
 from stlkit.errors import InputError, TrainingError
 from stlkit.settings import Settings
@@ -48,12 +48,15 @@ class RunFolder:
                 f"Cannot use {self.path} as a run folder: {error.strerror}. Choose another."
             ) from None
 
-        if stored := self._read_manifest():
+        stored = self._read_manifest()
+        if stored and self._checkpoints():
             self._require_same(settings, data, *stored)
+        elif stored and stored != (settings, data):
+            note(f"{self.path} was begun by another run, which saved nothing. Taking it over.")
         checkpoint = self.newest(set_aside=True)
         if checkpoint:
             self._require_same(settings, data, checkpoint.settings, checkpoint.data)
-        if not stored:
+        if not (stored and checkpoint):
             manifest = {"format": FORMAT, "settings": asdict(settings), "data": asdict(data)}
             with atomic_write(self._manifest) as file:
                 file.write(json.dumps(manifest, indent=2).encode())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -79,8 +80,9 @@ class Run:
     def apply_transformation(self, code: Tensor, features: Tensor) -> Tensor:
         """φ(u, y): the features (N, d) after the transformations that `code` describes.
 
-        `code` has one row per image, or a single row for all. Training compares the result with
-        real features only through ``model.g_equi``, so compare them there too.
+        `code` has one row per image, or a single row for all. The result is not on the scale of
+        real features: training compares the two only through ``model.g_equi``, which gives each
+        its own batch statistics. Its running statistics mix the two, and suit neither.
         """
         phi = self._stl().phi
         _, width, code_width = phi.weight.shape
@@ -97,18 +99,19 @@ class Run:
     def loss_terms(self, first: Tensor, second: Tensor) -> dict[str, float]:
         """The loss and its terms for two views of a batch, which for STL must be aligned.
 
-        Batch norm uses its running statistics, so training would log slightly other values.
+        As in training, batch norm uses the batch's own statistics. The model is not changed.
         """
         count = len(first)
-        if count != len(second) or count == 0 or (self.model.aligned and count % 2):
+        if count != len(second) or count < 2 or (self.model.aligned and count % 2):
             raise InputError(
                 f"The views have {count} and {len(second)} images. They need the same number, "
-                "and for STL an even one."
+                "at least two, and for STL an even one."
             )
         views = [torch.cat([*float_batches(view, self.settings.size)]) for view in (first, second)]
         rows = torch.arange(count, device=self._device)
         batch = Batch([view.to(self._device) for view in views], [], rows, rows * 0 + UNLABELLED)
-        return {name: float(term) for name, term in self.model(batch)[0].items()}
+        terms, _ = deepcopy(self.model).train()(batch)
+        return {name: float(term) for name, term in terms.items()}
 
     def untrained(self) -> "Run":
         """The same model at its initial weights: the control for any score."""

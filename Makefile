@@ -1,0 +1,24 @@
+# Each target sets up what it needs in .venv. On Windows, use environment.yml instead.
+PYTHON ?= python3
+PROFILE ?= quick
+BIN := .venv/bin
+
+.PHONY: book test
+
+book: .venv/book.stamp
+	$(BIN)/stlkit book --profile $(PROFILE) $(if $(DATA),--data "$(DATA)")
+
+test: .venv/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q
+	$(BIN)/stlkit book --profile smoke --out _build/smoke
+
+.venv/%.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("stlkit needs Python 3.11 or later. Name one: make book PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,39 @@
+title: "stlkit: learning from transformations"
+author: The stlkit authors
+copyright: "2026"
+only_build_toc_files: true
+bibtex_bibfiles: [book/references.bib]
+
+execute:
+  execute_notebooks: "off" # papermill has executed them
+
+html:
+  home_page_in_navbar: true
+
+sphinx:
+  recursive_update: true
+  config:
+    # Jupyter Book's defaults, less sphinx_thebe, which throws a script error on every page.
+    extensions:
+      - sphinx_togglebutton
+      - sphinx_copybutton
+      - myst_nb
+      - jupyter_book
+      - sphinx_comments
+      - sphinx_external_toc
+      - sphinx_design
+      - sphinx_book_theme
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_theme_options:
+      navbar_persistent: [] # else search appears twice, and the sidebar is dead on phones
+    autodoc_typehints: none
+    autodoc_member_order: bysource
+    napoleon_use_ivar: true
+    myst_heading_anchors: 2
+    nb_merge_streams: true
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
+    nb_ipywidgets_js: {}

@@ -1,0 +1,24 @@
+format: jb-book
+root: book/introduction
+parts:
+  - caption: Foundations
+    chapters:
+      - file: notebooks/01_group_actions
+      - file: notebooks/02_invariant_learning
+  - caption: STL
+    chapters:
+      - file: notebooks/03_stl_objective
+      - file: notebooks/04_train_stl
+      - file: notebooks/05_transformation_space
+  - caption: Practice
+    chapters:
+      - file: notebooks/15_cost
+  - caption: Reference
+    chapters:
+      - file: book/running
+      - file: book/data
+      - file: book/training
+      - file: book/records
+      - file: book/api
+      - file: book/notation
+      - file: book/references

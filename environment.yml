@@ -1,0 +1,24 @@
+# conda env create -f environment.yml && conda activate stlkit && stlkit book
+name: stlkit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  # No build is named: conda picks the CUDA one where it finds an NVIDIA driver, else the CPU one.
+  - pytorch>=2.11
+  - torchvision>=0.26
+  - ipykernel
+  - jupyter-book>=1.0,<2
+  - matplotlib-base
+  - pandas
+  - papermill
+  - safetensors
+  - scikit-image
+  - scikit-learn
+  - seaborn
+  - tqdm
+  - umap-learn
+  - pip
+  - pip:
+      - -e .

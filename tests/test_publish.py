@@ -1,0 +1,105 @@
+"""`stlkit book`, on a book of one small notebook."""
+
+import shutil
+
+import nbformat
+import pytest
+import yaml
+from helpers import png, write
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from stlkit.cli import main
+from stlkit.publish import execute, site
+
+
+def save_notebook(path, last_cell):
+    parameters = new_code_cell(
+        'profile = "quick"\ndata = "photos"', metadata={"tags": ["parameters"]}
+    )
+    cells = [new_markdown_cell("# One"), parameters, new_code_cell(last_cell)]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    return path
+
+
+@pytest.fixture
+def book(tmp_path, monkeypatch, root):
+    toc = "format: jb-book\nroot: book/front\nchapters:\n- file: notebooks/one\n"
+    write(
+        tmp_path, {"_toc.yml": toc.encode(), "book/front.md": b"# Front\n", "notebooks/.keep": b""}
+    )
+    shutil.copytree(root / "book" / "_static", tmp_path / "book" / "_static")
+    config = yaml.safe_load((root / "_config.yml").read_bytes())
+    del config["bibtex_bibfiles"]
+    (tmp_path / "_config.yml").write_text(yaml.safe_dump(config))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(site, "_mathjax", lambda: None)
+    return tmp_path
+
+
+def test_a_page_has_the_outputs_and_a_warning_fails_every_build(book, capsys):
+    cell = (
+        "print('ran at', profile)\n"
+        "alt = {'image/png': {'alt': 'a red dot'}}\n"
+        f"display({{'image/png': {png()!r}}}, metadata=alt, raw=True)"
+    )
+    save_notebook(book / "notebooks" / "one.ipynb", cell)
+    assert main(["book", "--profile", "smoke"]) == 0
+    page = book / "_build" / "html" / "notebooks" / "one.html"
+    text = page.read_text()
+    assert "ran at smoke" in text and 'alt="a red dot"' in text and "# Parameters" not in text
+
+    (book / "book" / "front.md").write_text("# Front\n\n[gone](missing.md)\n")
+    for _ in range(2):
+        assert main(["book", "--profile", "smoke"]) == 1
+        output = capsys.readouterr()
+        assert "one.ipynb: unchanged" in output.out and "missing.md" in output.err
+    assert page.read_text() == text
+
+
+def test_a_failing_cell_is_named(book, capsys):
+    save_notebook(book / "notebooks" / "one.ipynb", "answer = 1 / 0")
+    assert main(["book"]) == 1
+    error = capsys.readouterr().err
+    assert "one.ipynb failed in cell 3 of 3:\n    answer = 1 / 0\nZeroDivisionError" in error
+
+
+def test_each_kind_of_change_executes_the_notebook_again(book, monkeypatch):
+    source = save_notebook(book / "notebooks" / "one.ipynb", "1")
+    images, package = write(book / "images", {"a/1.png": png()}), write(book / "pkg", {"a.py": b""})
+    monkeypatch.setattr(execute, "PACKAGE", package)
+    calls, real = [], execute.papermill.execute_notebook
+
+    def without_a_kernel(source, target, parameters, **_):
+        calls.append(parameters)
+        notebook = real(source, target, parameters, prepare_only=True)
+        for cell in notebook.cells:
+            cell.metadata.papermill.status = "completed"
+        nbformat.write(notebook, target)
+
+    monkeypatch.setattr(execute.papermill, "execute_notebook", without_a_kernel)
+    given = {"profile": "smoke", "data": "images", "steps": 3}
+    changes = [
+        lambda: None,
+        lambda: save_notebook(source, "2"),
+        lambda: given.update(profile="quick"),
+        lambda: write(images, {"a/2.png": png()}),
+        lambda: write(package, {"a.py": b"x = 1"}),
+        lambda: write(package, {"results/weights/stl.safetensors": b"new"}),
+    ]
+    for count, change in enumerate(changes, 1):
+        change()
+        for _ in range(2):
+            execute.execute(source, book / "_build", given, execute.package_hash())
+            write(package, {"__pycache__/a.pyc": bytes(count)})
+            assert len(calls) == count
+    assert calls[0] == {"profile": "smoke", "data": str(images)}
+
+
+def test_a_build_refuses_what_it_does_not_know_or_own(book, capsys):
+    save_notebook(book / "notebooks" / "one.ipynb", "1")
+    assert main(["book", "--set", "dat=x"]) == 1
+    assert "Did you mean 'data'" in capsys.readouterr().err
+    write(book / "mine", {"src/work.py": b"precious"})
+    assert main(["book", "--out", "mine"]) == 1
+    assert (book / "mine" / "src" / "work.py").exists()
