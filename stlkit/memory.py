@@ -1,10 +1,13 @@
-"""The one process-wide setting that stlkit makes."""
+"""The two process-wide settings that stlkit makes. Both spare a CPU step its page faults."""
 
+import ctypes
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
 
 HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def use_huge_pages() -> None:
@@ -16,3 +19,11 @@ def use_huge_pages() -> None:
     with suppress(OSError):
         if "[madvise]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
             os.environ.setdefault(HUGE_PAGES, "1")
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep up to 256 MiB that a step frees, since the next will ask for it again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # as high as glibc would raise it by itself
+        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)

@@ -63,7 +63,8 @@ def test_installed_from_a_wheel_it_trains_and_loads_its_weights(root, tmp_path):
     program = """
 import stlkit, stlkit.results as results
 print(stlkit.__file__)
-print(stlkit.train("stl", profile="smoke", progress=False).finished, stlkit.load_run("stl").finished)
+run = stlkit.train("stl", profile="smoke", progress=False)
+print(run.finished, stlkit.load_run("stl").finished)
 print(len(results.load_records("stl-fig1")), len(results.paper_table("stl-1")))
 """
     environment = os.environ | {"PYTHONPATH": str(target)}

@@ -74,7 +74,7 @@ def test_each_kind_of_change_executes_the_notebook_again(book, monkeypatch):
         calls.append(parameters)
         notebook = real(source, target, parameters, prepare_only=True)
         for cell in notebook.cells:
-            cell.metadata.papermill.status = "completed"
+            cell.metadata.papermill = {"status": "completed"}
         nbformat.write(notebook, target)
 
     monkeypatch.setattr(execute.papermill, "execute_notebook", without_a_kernel)

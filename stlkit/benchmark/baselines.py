@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 from stlkit.methods.base import Batch, Method
 from stlkit.methods.stl import STL
 from stlkit.networks import Encoder, Hypernetwork
+from stlkit.networks.convolution import use_short_convolutions
 from stlkit.networks.encoders import MEAN, STD
 from stlkit.transforms import sampling
 from stlkit.transforms.spatial import default_kernel_size
@@ -73,7 +74,8 @@ class _MatrixPerImage(nn.Module):
 
 
 def make_plain(model: Method) -> Method:
-    """The model in the default memory layout, and with a d×d matrix per image for φ."""
+    """The model with PyTorch's own convolutions and layout, and a d×d matrix per image for φ."""
+    use_short_convolutions(model, nn.Conv2d)
     plain: Any = model
     encoder: Encoder = model.encoder
     plain.encoder = nn.Sequential(v2.Normalize(MEAN, STD), encoder.backbone)
@@ -100,6 +102,7 @@ def lightly_steps(
 ) -> Iterator[float]:
     from lightly.loss import NTXentLoss
 
+    use_short_convolutions(model, nn.Conv2d)
     network = nn.Sequential(model.encoder.backbone, model.get_submodule("g_inv")).to(device)
     criterion = NTXentLoss(model.settings.temperature)
 

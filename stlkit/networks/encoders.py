@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from stlkit.networks.convolution import use_short_convolutions
+
 MEAN = (0.43, 0.42, 0.39)
 STD = (0.27, 0.26, 0.27)
 
@@ -41,6 +43,7 @@ class Encoder(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.backbone, self.width = (_convolutional if name in _CONVOLUTIONS else _resnet)(name)
+        use_short_convolutions(self.backbone)
         self.register_buffer("mean", torch.tensor(MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(STD).view(3, 1, 1), persistent=False)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from stlkit.console import warn
 from stlkit.data import Images
 from stlkit.data.images import UNLABELLED, Summary
+from stlkit.memory import keep_freed_memory
 from stlkit.methods import METHODS
 from stlkit.methods.base import Batch, Draws, Method, Terms
 from stlkit.methods.samplers import stream
@@ -35,6 +36,8 @@ class Stepper:
         compiled: bool = False,
     ) -> None:
         self.model, self.device, self.dtype = model, device, PRECISIONS[precision]
+        if device.type == "cpu":
+            keep_freed_memory()
         processes.synchronise_batch_norm(model, device)
         model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.pixels = keep_resident(images.pixels, device)

@@ -1,0 +1,38 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from stlkit.networks import Encoder
+from stlkit.networks.convolution import Conv3x3, use_short_convolutions
+
+
+def value_and_gradients(network, maps):
+    result = network(maps)
+    weights = torch.arange(result.numel()).sin().view(result.shape)
+    return result, *torch.autograd.grad((result * weights).sum(), [maps, *network.parameters()])
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(torch.double, 1e-12), (torch.float, 3e-5)])
+@pytest.mark.parametrize("shape", [(side, side) for side in range(1, 8)] + [(3, 5)])
+def test_it_equals_the_direct_convolution(shape, dtype, tolerance):
+    layer = Conv3x3(5, 7, 3, padding=1, bias=False).to(dtype)
+    maps = torch.randn(32, 5, *shape, dtype=dtype, requires_grad=True)
+    short, direct = value_and_gradients(layer, maps), value_and_gradients(layer.eval(), maps)
+    for ours, theirs in zip(short, direct):
+        assert (ours - theirs).norm() <= tolerance * theirs.norm()
+
+
+@pytest.mark.parametrize("name", ["small", "resnet18"])
+def test_encoders_get_the_same_features_from_less_arithmetic(name):
+    encoder, pixels, results = Encoder(name), torch.rand(32, 3, 32, 32), []
+    for layer in encoder.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            nn.init.ones_(layer.weight)  # or a ResNet's branches would start at zero
+    for _ in range(2):
+        with FlopCounterMode(display=False) as counter:
+            results.append((encoder(pixels), counter.get_total_flops()))
+        use_short_convolutions(encoder, nn.Conv2d)
+    (short, fewer), (direct, more) = results
+    assert (short - direct).norm() < 1e-4 * direct.norm()
+    assert fewer < 0.9 * more
