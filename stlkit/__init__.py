@@ -1,6 +1,7 @@
 """Self-supervised transformation learning, as an executable book."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from stlkit.memory import use_huge_pages
@@ -41,7 +42,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"stlkit.{_HOMES[name]}"), name)
-    if name in __all__:
+    if not name.startswith("_") and find_spec(f"stlkit.{name}"):
         return import_module(f"stlkit.{name}")
     raise AttributeError(f"module 'stlkit' has no attribute {name!r}")
 

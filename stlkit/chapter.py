@@ -2,6 +2,7 @@
 
 import ast
 import json
+from contextlib import suppress
 from typing import Any
 
 from stlkit.errors import InputError, unknown
@@ -51,17 +52,18 @@ def assignments(cell: str) -> dict[str, Any]:
     return values
 
 
+def parse_value(text: str) -> Any:
+    """What `text` means in JSON or in Python, or else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
+
+
 def _converted(name: str, given: Any, kind: type) -> Any:
     if kind is str:
         return "" if given is None else str(given)
-    value = given
-    if isinstance(given, str):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                value = parse(given)
-                break
-            except (ValueError, SyntaxError):
-                continue
+    value = parse_value(given) if isinstance(given, str) else given
     is_number = type(value) in (int, float)
     if kind is list and (is_number or isinstance(value, tuple)):
         return [value] if is_number else list(value)

@@ -1,7 +1,6 @@
 """The command line: `stlkit`, `python -m stlkit`, or `torchrun -m stlkit`."""
 
 import argparse
-import json
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stlkit import __version__
+from stlkit.chapter import parse_value
 from stlkit.errors import InputError, TrainingError
 from stlkit.profiles import PRESETS, PROFILES
 from stlkit.sources import locate, source_name
@@ -18,10 +18,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as seed=1; got {text!r}")
-    try:
-        return name, json.loads(value)
-    except ValueError:
-        return name, value
+    return name, parse_value(value)
 
 
 def _parser() -> argparse.ArgumentParser:

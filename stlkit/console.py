@@ -16,7 +16,8 @@ def _is_first_process() -> bool:
 def note(message: str) -> None:
     """Print a line without breaking a running progress bar."""
     if _is_first_process():
-        tqdm.write(message)
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # a log file may be narrower
+        tqdm.write(message.encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
 
 

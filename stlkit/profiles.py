@@ -62,6 +62,10 @@ def choose_settings(
         raise unknown("profile", profile, PROFILES)
     if preset is not None and preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
+    if preset is not None and PROFILES[profile].get("encoder") and "encoder" in PRESETS[preset]:
+        raise InputError(
+            f"The preset {preset!r} is a full-size recipe. Use it with profile='paper'."
+        )
     for name in overrides:
         if name not in OVERRIDABLE:
             raise unknown("setting", name, OVERRIDABLE)

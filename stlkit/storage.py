@@ -1,15 +1,21 @@
 """Where stlkit keeps files, and how it writes them whole or not at all."""
 
+import errno
+import inspect
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from filelock import FileLock
+
+from stlkit.console import warn
 from stlkit.errors import InputError
 
 RESULTS = Path(__file__).parent / "results"
 SHIPPED_WEIGHTS = RESULTS / "weights"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def cache_folder() -> Path:
@@ -34,6 +40,23 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Hold a lock that the system drops when its process dies, so that none is ever stale."""
+    # filelock's own fallback is a marker file, which a killed job would leave behind.
+    strict: dict[str, Any] = {}
+    if "fallback_to_soft" in inspect.signature(FileLock.__init__).parameters:
+        strict["fallback_to_soft"] = False
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(path, timeout=-1 if wait else 0, **strict))
+        except (NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            warn(f"{path.parent} does not support locks. Take care to run one job in it at a time.")
+        yield
 
 
 def check_format(found: int, newest: int, path: Path) -> None:

@@ -16,7 +16,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 def test_train_passes_its_flags_and_names_its_folder():
     flags = ["--profile", "smoke", "--steps", "3", "--seed", "2", "--set", "projector=[8,4]"]
-    assert main(["train", "simclr", "photos", *flags]) == 0
+    assert main(["train", "simclr", "photos", *flags, "--set", "compile=False"]) == 0
     run = stlkit.load_run("runs/simclr-smoke-photos-seed2")
     assert (len(run.history), run.settings.seed, run.settings.projector) == (3, 2, (8, 4))
 

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func
 from helpers import model_for
+from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stlkit.errors import InputError, TrainingError
@@ -64,8 +66,10 @@ def test_networks_run_in_low_precision_and_views_and_losses_do_not(photos, preci
     assert logged["loss"].item() == pytest.approx(exact["loss"].item(), rel=0.02)
 
 
-def test_the_scaler_skips_an_overflow_and_then_recovers(photos):
-    stepper = Stepper(model_for(photos, batch_size=8), photos, CPU, "fp16")
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_the_scaler_skips_an_overflow_and_then_recovers(photos, monkeypatch, optimizer):
+    monkeypatch.setattr(torch, "empty_like", lambda like, **_: torch.full_like(like, torch.nan))
+    stepper = Stepper(model_for(photos, batch_size=8, optimizer=optimizer), photos, CPU, "fp16")
     stepper.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**40, backoff_factor=2.0**-34)
     start = stepper.model.phi.weight.clone()
     stepper(0)
@@ -89,6 +93,22 @@ def test_views_and_model_each_compile_to_one_graph(smoke, monkeypatch):
     assert compiled.history["loss"].tolist() == pytest.approx(
         smoke(steps=4).history["loss"], rel=1e-4
     )
+
+
+def test_the_compiled_backward_pass_of_the_loss_stays_in_fp32(photos, monkeypatch):
+    real, products = torch.compile, []
+
+    def inspect(graph, _):
+        nodes = (node for node in graph.graph.nodes if node.target == torch.ops.aten.mm.default)
+        products.extend(node.meta["val"].dtype for node in nodes)
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph), bw_compiler=inspect)
+    monkeypatch.setattr(torch, "compile", lambda f, **_: real(f, backend=backend))
+    stepper = Stepper(model_for(photos, "simclr", batch_size=8), photos, CPU, "bf16", True)
+    stepper.stages = (stepper.eager[0], stepper.stages[1])
+    stepper(0)
+    assert products[:3] == [torch.float32, torch.float32, torch.bfloat16]  # the loss, then a head
 
 
 def test_a_failing_compiler_does_not_cost_the_run(smoke, monkeypatch):

@@ -34,8 +34,9 @@ def test_a_step_never_waits_for_the_gpu(photos, precision):
 @pytest.mark.parametrize("compile", [False, True])
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_training_follows_the_cpus(smoke, precision, compile):
-    on_gpu = smoke(steps=100, device="cuda", precision=precision, compile=compile).history["loss"]
-    on_cpu = smoke(steps=100).history["loss"]
+    recipe = {"steps": 100, "optimizer": "sgd", "learning_rate": 0.03}
+    on_gpu = smoke(device="cuda", precision=precision, compile=compile, **recipe).history["loss"]
+    on_cpu = smoke(**recipe).history["loss"]
     assert on_gpu.iloc[0] == pytest.approx(on_cpu.iloc[0], rel=0.02)
     assert on_gpu.tail(20).mean() == pytest.approx(on_cpu.tail(20).mean(), rel=0.05)
 

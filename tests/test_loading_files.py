@@ -142,6 +142,14 @@ def test_class_numbers_agree_across_splits(tmp_path, name, val):
     )
 
 
+def test_doubled_split_folders_and_a_test_split_without_labels(tmp_path):
+    paths = [f"train/train/{name}/{i}.png" for name in "ab" for i in range(5)]
+    source = write(tmp_path, dict.fromkeys([*paths, "test/test/1.png"], png()))
+    assert load_images(source).classes == ["a", "b"]
+    assert load_images(source, "test").labels is None
+    assert load_train_and_test(source)[1].labels.tolist() == [0, 1]
+
+
 def test_a_class_may_be_called_train(tmp_path):
     source = write(tmp_path, dict.fromkeys(["bus/1.png", "train/1.png"], png()))
     assert load_images(source).classes == ["bus", "train"]

@@ -14,7 +14,7 @@ from stlkit.publish import execute, site
 
 def save_notebook(path, last_cell):
     parameters = new_code_cell(
-        'profile = "quick"\ndata = "photos"', metadata={"tags": ["parameters"]}
+        'profile = "quick"\ndata = "photos"\nout = ""', metadata={"tags": ["parameters"]}
     )
     cells = [new_markdown_cell("# One"), parameters, new_code_cell(last_cell)]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -78,7 +78,7 @@ def test_each_kind_of_change_executes_the_notebook_again(book, monkeypatch):
         nbformat.write(notebook, target)
 
     monkeypatch.setattr(execute.papermill, "execute_notebook", without_a_kernel)
-    given = {"profile": "smoke", "data": "images", "steps": 3}
+    given = {"profile": "smoke", "data": "images", "steps": 3, "out": "mine"}
     changes = [
         lambda: None,
         lambda: save_notebook(source, "2"),
@@ -93,7 +93,7 @@ def test_each_kind_of_change_executes_the_notebook_again(book, monkeypatch):
             execute.execute(source, book / "_build", given, execute.package_hash())
             write(package, {"__pycache__/a.pyc": bytes(count)})
             assert len(calls) == count
-    assert calls[0] == {"profile": "smoke", "data": str(images)}
+    assert calls[0] == {"profile": "smoke", "data": str(images), "out": str(book / "mine")}
 
 
 def test_a_build_refuses_what_it_does_not_know_or_own(book, capsys):

@@ -92,6 +92,32 @@ def ten_second_steps(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(loop, "time", clock)
     monkeypatch.setattr(STL, "after_step", lambda *_: setattr(clock, "now", clock.now + 10))
+    return clock
+
+
+def test_a_slow_save_is_reported_and_not_taken_for_a_slow_step(
+    smoke, tmp_path, ten_second_steps, monkeypatch
+):
+    steps = []
+
+    def slow_save(_, checkpoint):
+        steps.append(checkpoint.step)
+        ten_second_steps.now += 100
+
+    monkeypatch.setattr(loop.RunFolder, "save", slow_save)
+    with pytest.warns(UserWarning, match="Raise checkpoint_seconds"):
+        smoke(out=tmp_path)
+    assert steps == [3, 6, 9, 12]
+
+
+def test_a_file_system_without_locks_leaves_no_stale_one(smoke, tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "not implemented")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    (tmp_path / "run.lock").write_text("1\nanother-machine\n")
+    with pytest.warns(UserWarning, match="does not support locks"):
+        assert smoke(out=tmp_path).finished
 
 
 @pytest.mark.parametrize("keywords, last", [({}, [9, 12]), ({"checkpoint_seconds": 55}, [10, 12])])

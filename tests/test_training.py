@@ -84,6 +84,8 @@ def test_images_are_never_enlarged_silently(smoke, tmp_path):
         ({"method": "slt"}, "Unknown method"),
         ({"profile": "fast"}, "Unknown profile"),
         ({"preset": "paper"}, "Unknown preset"),
+        ({"preset": "imagenet100"}, "profile='paper'"),
+        ({"compile": "no"}, "True, False or None"),
         ({"batchsize": 8}, "Did you mean 'batch_size'"),
         ({"max_minute": 8}, "Did you mean 'max_minutes'"),
         ({"steps": "10"}, "whole number"),

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -93,4 +94,5 @@ def measure(trial: Trial, folder: Path) -> dict[str, float | None]:
 
 
 def main() -> None:
+    warnings.filterwarnings("error", "torch.compile failed")  # or eager would pass for compiled
     print(json.dumps(measure(Trial(**json.loads(sys.argv[1])), Path(sys.argv[2]))))

@@ -54,6 +54,10 @@ def read_layout(source: object, paths: list[str], split: str | None) -> Layout:
             path: splits.get(parts[0]) if parts else None for path, parts in folders.items()
         }
         folders = {path: parts[1:] for path, parts in folders.items() if split_of[path]}
+        for name in set(splits.values()):  # unzipping train.zip often gives train/train/
+            inside = {path: parts for path, parts in folders.items() if split_of[path] == name}
+            if all(parts and split_name(parts[0]) == name for parts in inside.values()):
+                folders |= {path: parts[1:] for path, parts in inside.items()}
         chosen = [path for path in folders if split_of[path] == wanted]
         if not chosen:
             found = list(split_of.values())

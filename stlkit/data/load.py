@@ -58,12 +58,15 @@ def load_train_and_test(source: Source, size: int | None = None) -> tuple[Images
     """The training images, and images to report results on.
 
     The second part is the test split, or else the validation split, or else a fifth of the
-    images, which is always the same fifth and is taken out of the first part.
+    images, which is always the same fifth and is taken out of the first part. If the
+    training images have labels, a split without any is passed over.
     """
     train = load_images(source, "train", size)
     for split in ("test", "val"):
         try:
-            return train, load_images(source, split, train.size)
+            held_out = load_images(source, split, train.size)
         except MissingSplit:
             continue
+        if held_out.labels is not None or train.labels is None:
+            return train, held_out
     return train.split(0.2, seed=0)

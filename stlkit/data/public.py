@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 
 from stlkit.data import store
 from stlkit.data.decode import from_array
@@ -17,7 +16,7 @@ from stlkit.data.images import Images
 from stlkit.data.layout import MissingSplit, split_name
 from stlkit.errors import InputError
 from stlkit.sources import PUBLIC_SETS
-from stlkit.storage import cache_folder, data_folder
+from stlkit.storage import cache_folder, data_folder, locked
 
 _FAILURES = (
     *(OSError, RuntimeError, EOFError, HTTPException),
@@ -59,7 +58,7 @@ def _fetch(name: str, **part: Any) -> Any:
     reader, folder = getattr(datasets, PUBLIC_SETS[name]), data_folder()
     cache_folder().mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
+        with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
             return reader(str(folder), download=True, **part)
     except _FAILURES as error:
         raise InputError(

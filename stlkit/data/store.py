@@ -16,13 +16,12 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
 from stlkit.console import progress_bar
 from stlkit.data.decode import Picture, Unreadable
 from stlkit.errors import InputError
-from stlkit.storage import atomic_write, cache_folder
+from stlkit.storage import atomic_write, cache_folder, locked
 
 MEMORY_LIMIT = 2**30  # bytes of pixels; a larger set is memory-mapped
 CACHE_FORMAT = 1  # part of the key: an entry of another format is decoded anew
@@ -51,7 +50,7 @@ def decode_all(decode: Decoder, items: Items, count: int, size: int, key: str = 
     folder = cache_folder() / "images"
     folder.mkdir(parents=True, exist_ok=True)
     raw, manifest = folder / f"{name}.pixels", folder / f"{name}.json"
-    with FileLock(folder / f"{name}.lock"):  # of several processes, one decodes
+    with locked(folder / f"{name}.lock"):  # of several processes, one decodes
         try:
             facts = json.loads(manifest.read_bytes())
             left_out, enlarged = dict(facts["left_out"]), facts["enlarged"]
@@ -165,5 +164,8 @@ def _as_tensor(file: IO[bytes], size: int) -> Tensor:
     elif sys.platform == "linux":
         buffer = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
     else:
-        buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        try:
+            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        except OSError:  # Windows wants swap space for all that might be copied
+            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return torch.from_numpy(np.frombuffer(buffer, np.uint8)).view(-1, 3, size, size)

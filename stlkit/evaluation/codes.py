@@ -73,7 +73,7 @@ def score_codes(codes: Codes, *, seed: int = 0) -> pd.Series:
     if fewest <= NEIGHBOURS:
         raise InputError(
             f"{len(codes.types)} pairs are too few: each half needs more than {NEIGHBOURS} of "
-            "every type. Use more images, or raise pairs_per_image."
+            "every type. Use two images or more, and a larger pairs_per_image."
         )
     classifier = KNeighborsClassifier(NEIGHBOURS).fit(codes.vectors[fit], codes.types[fit])
     scores = {"type": classifier.score(codes.vectors[~fit], codes.types[~fit])}

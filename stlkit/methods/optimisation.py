@@ -14,7 +14,11 @@ def make_optimizer(parameters: list[Tensor], settings: Settings) -> torch.optim.
     rate, decay = settings.learning_rate, settings.weight_decay
     fused = parameters[0].device.type in ("cpu", "cuda")
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay, fused=fused)
+        sgd = torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay, fused=fused)
+        # Fused SGD leaves its momentum uninitialised if the fp16 scaler skips the first step.
+        for parameter in parameters:
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=fused)
 
 

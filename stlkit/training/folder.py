@@ -2,17 +2,17 @@
 
 import json
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from stlkit.console import note, warn
 from stlkit.data.images import Summary
 from stlkit.errors import InputError, TrainingError
 from stlkit.settings import Settings
-from stlkit.storage import atomic_write, check_format
+from stlkit.storage import atomic_write, check_format, locked
 from stlkit.training.checkpoints import (
     Checkpoint,
     Damaged,
@@ -35,14 +35,11 @@ class RunFolder:
         """Lock the folder until `held` closes, and return the checkpoint to go on from."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            # The system drops this lock when its process dies, so none is ever stale.
-            held.enter_context(FileLock(self.path / "run.lock", timeout=0))
+            held.enter_context(locked(self.path / "run.lock", wait=False))
         except Timeout:
             raise InputError(
                 f"Another run is training in {self.path}. Wait, or choose another out folder."
             ) from None
-        except NotImplementedError:
-            warn(f"{self.path} cannot be locked. Take care to start only one run in it.")
         except OSError as error:
             raise InputError(
                 f"Cannot use {self.path} as a run folder: {error.strerror}. Choose another."
@@ -91,7 +88,8 @@ class RunFolder:
                 "intact. Free some space, then run the same command to continue."
             ) from None
         for old in self._checkpoints()[:-2]:
-            old.unlink()
+            with suppress(OSError):  # Windows refuses while a reader has it; the next save retries
+                old.unlink()
 
     def _checkpoints(self) -> list[Path]:
         matches = (_CHECKPOINT.fullmatch(path.name) for path in self.path.iterdir())

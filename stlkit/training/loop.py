@@ -36,7 +36,7 @@ class Loop:
     def __post_init__(self) -> None:
         self.total = self.record.settings.steps or 0
         self.saved_step = self.record.step
-        self.warned_of_collapse = False
+        self.warned_of_collapse = self.warned_of_saving = False
 
     def run(self) -> Checkpoint:
         """Train until the last step, the end of the budget or an interrupt."""
@@ -53,8 +53,8 @@ class Loop:
                 steps = range(record.step, min(record.step + stride, self.total))
                 self._log([self.stepper(step) for step in steps])
                 now = time.monotonic()
-                lap, checked = now - checked, now
-                record.seconds += lap
+                record.seconds += now - checked
+                lap = now - checked if warm else 0  # the first may include compiling
                 bar.set_postfix_str(f"loss {record.history['loss'][-1]:.2f}", refresh=False)
                 bar.update(len(steps))
 
@@ -66,6 +66,7 @@ class Loop:
                 if due or last:
                     self._save()
                     saved = time.monotonic()
+                    self._mind_the_cost(saved - now)
 
                 warm = warm or (now, record.step)
                 if forecast_due and not last and now - warm[0] > _FORECAST_SECONDS:
@@ -74,6 +75,7 @@ class Loop:
                 if self.callback and (last or now - reported > _CALLBACK_SECONDS):
                     self.callback(record.history_table())
                     reported = time.monotonic()
+                checked = time.monotonic()  # so that a slow save is not taken for a slow step
             bar.close()
             if record.step < self.total:
                 note(f"Stopped at step {record.step:,} of {self.total:,}. {self._way_back()}")
@@ -103,6 +105,14 @@ class Loop:
 
         processes.from_first(save)
         self.saved_step = self.record.step
+
+    def _mind_the_cost(self, seconds: float) -> None:
+        if seconds > max(5, self.checkpoint_seconds / 4) and not self.warned_of_saving:
+            warn(
+                f"A checkpoint took {duration(seconds)}, and one is written every "
+                f"{duration(self.checkpoint_seconds)}. Raise checkpoint_seconds to lose less time."
+            )
+            self.warned_of_saving = True
 
     def _diverged(self, what: str) -> TrainingError:
         kept = ""

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch import config as compiler_config
 
 from stlkit.console import warn
 from stlkit.data import Images
@@ -92,7 +93,11 @@ class Stepper:
         self.model.zero_grad(set_to_none=True)
         indices, pixels, draws = self._inputs(step)
         batch = Batch(make_views(pixels, draws), draws, indices, self.labels[indices])
-        with torch.autocast(self.kind, self.dtype, enabled=self.dtype != torch.float32):
+        # Compiled code would assume autocast in the backward pass too, also for the losses.
+        with (
+            compiler_config.patch(backward_pass_autocast="off"),
+            torch.autocast(self.kind, self.dtype, enabled=self.dtype != torch.float32),
+        ):
             terms, features = forward(batch)
         logged = {name: term.detach().clone() for name, term in terms.items()}
         logged |= spread_and_rank(features.detach())

@@ -73,6 +73,8 @@ def train(
             "keyword", name, [*OVERRIDABLE, *list(inspect.signature(train).parameters)[2:-1]]
         )
     settings = choose_settings(method, profile, preset, **overrides)
+    if compile not in (None, True, False):
+        raise InputError(f"compile must be True, False or None; got {compile!r}.")
     budget = math.inf if max_minutes is None else 60 * _time_limit("max_minutes", max_minutes)
     interval = _time_limit("checkpoint_seconds", checkpoint_seconds)
     target = devices.choose_device(device)
