@@ -8,6 +8,7 @@ dependencies:
   # No build is named: conda picks the CUDA one where it finds an NVIDIA driver, else the CPU one.
   - pytorch>=2.11
   - torchvision>=0.26
+  - huggingface_hub
   - ipykernel
   - jupyter-book>=1.0,<2
   - matplotlib-base

@@ -1,6 +1,7 @@
-"""The opening of every notebook: checking its parameters."""
+"""The opening of every notebook: checking its parameters, and naming its runs."""
 
 import ast
+import hashlib
 import json
 from contextlib import suppress
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 from stlkit.errors import InputError, unknown
 from stlkit.profiles import PROFILES
 
-__all__ = ["begin"]
+__all__ = ["begin", "run_folder"]
 
 _INJECTED = "# Parameters"  # the first line of the cell that papermill adds
-_KINDS = {int: "a whole number", float: "a number", list: "a list", dict: "a JSON object"}
+# How a run is carried out does not change what it learns.
+_MANNER = {"max_minutes", "checkpoint_seconds", "device", "precision", "compile", "progress"}
+_KINDS = {bool: "True or False", int: "a whole number", float: "a number", list: "a list", dict: "a JSON object"}
 
 
 def begin(namespace: dict[str, Any], **kinds: type) -> None:
@@ -37,6 +40,15 @@ def begin(namespace: dict[str, Any], **kinds: type) -> None:
         raise unknown("profile", namespace["profile"], PROFILES)
     use_style()
     print(f"Running at profile {namespace['profile']!r} with seed {namespace['seed']}.")
+
+
+def run_folder(method: str, data: str, profile: str, seed: int, overrides: dict[str, Any]) -> str:
+    """A folder name that differs whenever the run would, so that a sweep needs no care."""
+    if own := sorted(overrides.keys() & {"profile", "seed", "out", "callback"}):
+        raise InputError(f"The notebook sets {own} itself. Take them out of overrides.")
+    changes = sorted(item for item in overrides.items() if item[0] not in _MANNER)
+    suffix = "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:6] if changes else ""
+    return f"{method}-{profile}-{data}-seed{seed}{suffix}"
 
 
 def assignments(cell: str) -> dict[str, Any]:

@@ -41,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     book.add_argument("--out", type=Path, default=Path("_build"), help="default: _build")
 
     train = command("train", _train, "train a method, or continue its run", "quick")
-    train.add_argument("method", help="stl or simclr")
+    train.add_argument(
+        "method", help="stl, simclr, abcd, lord, drnet, mlvae, autoencoder or generator"
+    )
     train.add_argument("data", help=data_help)
     train.add_argument("--steps", type=int)
     train.add_argument("--seed", type=int, default=0)
@@ -51,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--out", help="default: runs/METHOD-PROFILE-DATA-seedSEED")
 
     reproduce = command("reproduce", _reproduce, "run an experiment and write its records", "cpu")
-    reproduce.add_argument("experiment", help="stl-fig1, stl-1 or weights")
+    reproduce.add_argument("experiment", help="such as stl-fig1, stl-1, or abcd-1 to abcd-5")
     reproduce.add_argument("--data", help=data_help)
     reproduce.add_argument(
         "--out", type=Path, default=Path("runs/records"), help="default: runs/records"

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from stlkit.errors import InputError
 
-__all__ = ["info_nce"]
+__all__ = ["domain_info_nce", "info_nce"]
 
 
 def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2) -> Tensor:
@@ -23,17 +23,60 @@ def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2) -> Tensor:
     Returns:
         The mean loss over the anchors, a scalar.
     """
-    if a.ndim != 2 or a.shape != b.shape or len(a) == 0:
-        raise InputError(
-            f"info_nce needs two (n, d) tensors of one shape with n > 0; "
-            f"got {tuple(a.shape)} and {tuple(b.shape)}."
-        )
-    if not temperature > 0:
-        raise InputError(f"The temperature must be positive; got {temperature}.")
-    with torch.autocast("cpu" if a.is_meta else a.device.type, enabled=False):
-        z = torch.cat([a, b]).to(torch.promote_types(a.dtype, torch.float32))
-        z = F.normalize(z, dim=1)
+    _check("info_nce", a, b, temperature)
+    with _full_precision(a):
+        z = _unit(torch.cat([a, b]))
         rows = torch.arange(len(z), device=z.device)
         logits = (z / temperature) @ z.T
         logits = logits.masked_fill(rows[:, None] == rows, -torch.inf)
         return F.cross_entropy(logits, rows.roll(len(a)))
+
+
+def domain_info_nce(
+    codes: Tensor, positives: Tensor, domains: Tensor, temperature: float = 0.3
+) -> Tensor:
+    """InfoNCE whose negatives come from the anchor's own domain (ABCD, Eq. 3, as it is meant).
+
+    Each row of `codes` is an anchor. Its positive is the same row of `positives`, and its
+    negatives are the other rows of `codes` that share its domain. An anchor that is alone in its
+    domain has no negatives, and a loss of zero. Under autocast it stays in fp32.
+
+    Args:
+        codes: The codes of the clean images, of shape (n, d). They need not be normalised.
+        positives: The codes of their transformed copies, of the same shape.
+        domains: A whole number for each image, of shape (n,).
+        temperature: Divides the cosine similarities.
+
+    Returns:
+        The mean loss over the anchors, a scalar.
+    """
+    _check("domain_info_nce", codes, positives, temperature)
+    domains = torch.as_tensor(domains, device=codes.device)
+    if domains.shape != codes.shape[:1]:
+        raise InputError(
+            f"{len(codes)} codes need domains of shape ({len(codes)},); got {tuple(domains.shape)}."
+        )
+    with _full_precision(codes):
+        z, rows = _unit(codes), torch.arange(len(codes), device=codes.device)
+        # The positive takes the place of the anchor's similarity to itself.
+        positive = (z * _unit(positives)).sum(1, keepdim=True)
+        logits = torch.where(rows[:, None] == rows, positive, z @ z.T) / temperature
+        return F.cross_entropy(logits.masked_fill(domains[:, None] != domains, -torch.inf), rows)
+
+
+def _check(loss: str, a: Tensor, b: Tensor, temperature: float) -> None:
+    if a.ndim != 2 or a.shape != b.shape or len(a) == 0:
+        raise InputError(
+            f"{loss} needs two (n, d) tensors of one shape with n > 0; "
+            f"got {tuple(a.shape)} and {tuple(b.shape)}."
+        )
+    if not temperature > 0:
+        raise InputError(f"The temperature must be positive; got {temperature}.")
+
+
+def _full_precision(tensor: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
+
+
+def _unit(rows: Tensor) -> Tensor:
+    return F.normalize(rows.to(torch.promote_types(rows.dtype, torch.float32)), dim=1)

@@ -8,14 +8,17 @@ from typing import Any
 from stlkit.errors import InputError, unknown
 
 _CHOICES = {
-    "encoder": ("tiny", "small", "resnet18", "resnet50"),
-    "optimizer": ("sgd", "adamw"),
-    "schedule": ("cosine", "one_cycle"),
+    "encoder": ("tiny", "small", "resnet18", "resnet50", "lord", "dcgan"),
+    "optimizer": ("sgd", "adamw", "adam"),
+    "schedule": ("cosine", "one_cycle", "thirds", "constant"),
+    "negatives": ("domain", "random"),
+    "distance": ("vgg16", "resnet18", "simclr"),
 }
 _LEAST_COUNT = {"seed": 0, "steps": 0, "epochs": 1, "size": 8, "batch_size": 4}
-_POSITIVE = ("temperature", "learning_rate")
+_LEAST_COUNT |= {"content_width": 1, "domain_width": 1, "images_per_domain": 2}
+_POSITIVE = ("temperature", "learning_rate", "code_learning_rate")
 _NOT_NEGATIVE = ("inv_weight", "equi_weight", "trans_weight", "weight_decay")
-_WIDTHS = ("projector", "code_layers", "code_projector")
+_WIDTHS = ("projector", "code_layers", "code_projector", "decoder")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,17 @@ class Settings:
     schedule: str = "cosine"
     learning_rate: float = 0.03
     weight_decay: float = 5e-4
+
+    # Only the ABCD paper's methods read these.
+    pretrained: bool = False
+    content_width: int = 128
+    domain_width: int = 256
+    images_per_domain: int = 32
+    negatives: str = "domain"
+    decoder: tuple[int, ...] = (256, 256, 256, 256, 256, 64)
+    distance: str = "vgg16"
+    code_learning_rate: float = 3e-3
+    frozen_hash: str = ""  # of the encoder on whose code a generator is fitted
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -78,6 +92,8 @@ def _checked(name: str, value: Any) -> Any:
         listed = isinstance(value, list | tuple) and len(value) > 0
         require(listed and all(_is_count(width, 1) for width in value), "a list of layer widths")
         return tuple(map(int, value))
+    if name == "pretrained":
+        require(isinstance(value, bool), "True or False")
     if name == "transformations":
         require(isinstance(value, list | tuple), "a list of names, such as ['crop', 'flip']")
         return tuple(value)

@@ -9,6 +9,7 @@ from stlkit.storage import data_folder
 
 EMBEDDED_SETS = ("photos", "toys")
 PUBLIC_SETS = {"stl10": "STL10", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
+NATIVE_SETS = ("cars3d", "smallnorb", "celeba", "edges2shoes")
 ARCHIVE_SUFFIXES = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip")
 
 Source = str | os.PathLike[str]
@@ -18,7 +19,7 @@ def locate(source: Source) -> str | Path:
     """The name of a built-in set, or the path of a folder or archive."""
     if not isinstance(source, str | os.PathLike) or source == "":
         raise InputError(f"A source is a name or a path; got {source!r}.")
-    names = [*EMBEDDED_SETS, *PUBLIC_SETS]
+    names = [*EMBEDDED_SETS, *PUBLIC_SETS, *NATIVE_SETS]
     if isinstance(source, str) and source in names:
         if Path(source).is_dir():
             warn(f"{source!r} means the built-in set. For your folder, write './{source}'.")

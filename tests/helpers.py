@@ -54,6 +54,12 @@ def model_for(images, method="stl", profile="smoke", **overrides):
     return build_model(choose_settings(method, profile, **overrides), summarise(images))
 
 
+def offline(method):
+    """The settings that keep a method of any profile from downloading weights."""
+    scratch = {"pretrained": False} if method in ("abcd", "lord") else {}
+    return scratch | ({"distance": "simclr"} if method in ("generator", "lord") else {})
+
+
 def assert_same_run(a, b):
     torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), rtol=0, atol=0)
     assert a.history.equals(b.history)

@@ -2,11 +2,13 @@ import json
 
 import pandas as pd
 import pytest
+from helpers import encoded, write
+from torchvision.transforms.functional import to_pil_image
 
 import stlkit
 from stlkit.cli import main
 from stlkit.errors import InputError
-from stlkit.results import load_records, over_seeds
+from stlkit.results import load_records, over_seeds, scores_table
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +60,33 @@ def test_reproduce_writes_records_once_and_never_over_others(tmp_path, capsys):
 def test_no_mean_is_taken_over_missing_cells():
     scores = pd.DataFrame({"model": ["a", "a"], "x": [1, 3], "y": [1, None]})
     assert over_seeds(scores, "model", 1).loc["a"].tolist() == ["2.0 ± 1.4", "–"]
+
+
+def test_the_abcd_tables_print_ours_beside_the_papers_and_share_their_runs(toys, tmp_path, capsys):
+    images = toys[(toys.labels < 4).numpy() & (toys.factors["lighting"] == "left")]
+    files = {
+        f"{n}/{row}.png": encoded(to_pil_image(images.pixels[row]))
+        for row, n in enumerate(images.labels.tolist())
+    }
+    table = images.factors.assign(path=list(files)).to_csv(index=False)
+    write(tmp_path / "my cars3d.zip", files | {"factors.csv": table.encode()})
+
+    def reproduce(experiment, *flags):
+        common = ["--profile", "smoke", "--data", "my cars3d.zip", "--out", "out"]
+        assert main(["reproduce", experiment, *common, *flags]) == 0
+        return capsys.readouterr().out
+
+    assert all(reproduce(f"abcd-{n}", "--dry-run") for n in range(1, 6))
+    assert not (tmp_path / "out").exists()
+    printed = {number: reproduce(f"abcd-{number}") for number in range(1, 6)}
+    for number, figure in {1: "0.260", 2: "0.597", 3: "0.955", 4: "11.0", 5: "0.920"}.items():
+        assert "Ours, at smoke on my cars3d" in printed[number] and figure in printed[number]
+    assert "simclr distance" in printed[1] and "least invariant positives" in printed[1]
+    assert printed[5].count("not run again") == 7
+    scores = scores_table(load_records("abcd", "out"))
+    assert scores.groupby("model")["seed"].count()[["ABCD", "no positives", "LORD"]].tolist() == [
+        3,
+        3,
+        1,
+    ]
+    assert "swapped" in reproduce("abcd-fig2")

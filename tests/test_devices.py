@@ -3,10 +3,11 @@
 import pytest
 import torch
 from functorch.compile import make_boxed_func
-from helpers import model_for
+from helpers import model_for, offline
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stlkit.data.images import resized
 from stlkit.errors import InputError, TrainingError
 from stlkit.methods import METHODS
 from stlkit.training import devices
@@ -47,9 +48,11 @@ class OneDevice(TorchDispatchMode):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("profile", ["smoke", "colab"])
-def test_a_step_mixes_no_devices_and_reads_no_value(photos, method, profile):
+def test_a_step_mixes_no_devices_and_reads_no_value(toys, method, profile):
     # A meta tensor has no values, so whatever would wait for a GPU raises an error here.
-    stepper = Stepper(model_for(photos, method, profile), photos, torch.device("meta"))
+    model = model_for(toys, method, profile, steps=2, **offline(method))
+    images = resized(toys[::4], model.settings.size)
+    stepper = Stepper(model, images, torch.device("meta"))
     with OneDevice():
         logged = [stepper(step) for step in range(2)]
     assert all(value.is_meta for value in logged[-1].values())
@@ -64,6 +67,17 @@ def test_networks_run_in_low_precision_and_views_and_losses_do_not(photos, preci
     assert {value.dtype for value in logged.values()} == {torch.float32}
     exact = Stepper(model_for(photos, batch_size=8), photos, CPU)(0)
     assert logged["loss"].item() == pytest.approx(exact["loss"].item(), rel=0.02)
+
+
+@pytest.mark.parametrize("method", ["abcd", "autoencoder", "generator", "lord", "drnet", "mlvae"])
+def test_the_second_papers_losses_stay_in_fp32(toys, method):
+    def logged(precision):
+        stepper = Stepper(model_for(toys, method, steps=2), toys, CPU, precision)
+        return [stepper(step) for step in range(2)]
+
+    for low, exact in zip(logged("bf16"), logged("fp32")):
+        assert {value.dtype for value in low.values()} == {torch.float32}
+        assert low["loss"].item() == pytest.approx(exact["loss"].item(), rel=0.05)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])

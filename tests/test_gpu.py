@@ -41,6 +41,13 @@ def test_training_follows_the_cpus(smoke, precision, compile):
     assert on_gpu.tail(20).mean() == pytest.approx(on_cpu.tail(20).mean(), rel=0.05)
 
 
+@pytest.mark.parametrize("method", ["abcd", "autoencoder", "lord", "drnet", "mlvae"])
+def test_the_second_papers_methods_follow_the_cpus(smoke, toys, method):
+    on_gpu, on_cpu = (smoke(method, toys, device=d).history["loss"] for d in ("cuda", "cpu"))
+    assert on_gpu.iloc[0] == pytest.approx(on_cpu.iloc[0], rel=0.03)
+    assert on_gpu.mean() == pytest.approx(on_cpu.mean(), rel=0.1)
+
+
 def test_a_run_moves_between_devices(smoke, photos, tmp_path):
     smoke(steps=30, device="cuda", out=tmp_path, max_minutes=0)
     smoke(steps=30, device="cpu", out=tmp_path, max_minutes=0)

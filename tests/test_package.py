@@ -1,6 +1,7 @@
 """The package as it ships: its layers, its weights, its wheel, and files of earlier releases."""
 
 import ast
+import json
 import os
 import shutil
 import subprocess
@@ -45,7 +46,8 @@ def test_files_of_format_1_open_and_resume(root, tmp_path):
     assert (len(old.history), old.finished, old.settings.steps) == (1, False, 4)
 
     pixels = (torch.arange(8 * 3 * 8 * 8) * 37 % 251).byte().view(8, 3, 8, 8)
-    settings = {name: value for name, value in vars(old.settings).items() if name != "epochs"}
+    settings = json.loads((folder / "run" / "run.json").read_text())["settings"]
+    del settings["epochs"]
     run = stlkit.train(images=stlkit.Images(pixels), out=folder / "run", device="cpu", **settings)
     assert run.finished and run.history.iloc[:1].equals(old.history)
     (record,) = load_records("stl-fig1", folder)

@@ -19,6 +19,10 @@ torch.nn.BatchNorm1d.forward = torch.nn.BatchNorm2d.forward = lambda self, x: (
 for method in ("stl", "simclr"):
     stlkit.train(method, profile="smoke", steps=3, optimizer="sgd", learning_rate=0.03,
                  device="cpu", out=f"{sys.argv[1]}/{method}")
+toys = stlkit.load_images("toys", size=32)
+for method in ("abcd", "lord", "mlvae"):
+    stlkit.train(method, toys, profile="smoke", steps=4, optimizer="sgd", learning_rate=0.003,
+                 device="cpu", out=f"{sys.argv[1]}/{method}")
 """
 
 
@@ -40,13 +44,13 @@ def test_two_processes_have_the_loss_and_the_update_of_one(tmp_path):
     subprocess.run([sys.executable, script, tmp_path / "one"], check=True)
     result = torchrun(script, tmp_path / "two")
     assert result.returncode == 0, result.stderr
-    for method in ("stl", "simclr"):
+    for method in ("stl", "simclr", "abcd", "lord", "mlvae"):
         one, two = (stlkit.load_run(tmp_path / count / method) for count in ("one", "two"))
         assert two.history["loss"].tolist() == pytest.approx(one.history["loss"], rel=1e-5)
         start = one.untrained().model.parameters()
         for first, ours, theirs in zip(start, one.model.parameters(), two.model.parameters()):
             update = torch.linalg.vector_norm(ours - first)
-            assert torch.linalg.vector_norm(theirs - ours) < 0.02 * update
+            assert torch.linalg.vector_norm(theirs - ours) <= 0.02 * update + 1e-7
 
 
 def test_the_command_line_resumes_exactly_and_refuses_together(tmp_path):

@@ -2,9 +2,6 @@
 
 import hashlib
 import pickle
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -21,25 +18,18 @@ def md5(content):
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch):
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
+def serve(tmp_path, server, monkeypatch):
     def publish(reader, files):
         folder = reader.base_folder
         archive = write(tmp_path / reader.filename, {f"{folder}/{n}": c for n, c in files.items()})
-        monkeypatch.setattr(reader, "url", f"http://127.0.0.1:{server.server_port}/{archive.name}")
+        monkeypatch.setattr(reader, "url", f"{server}/{archive.name}")
         monkeypatch.setattr(reader, "tgz_md5", md5(archive.read_bytes()))
         for part in ("train_list", "test_list"):
             sums = [[name, md5(files[name])] for name, _ in getattr(reader, part)]
             monkeypatch.setattr(reader, part, sums)
         return archive
 
-    yield publish
-    server.shutdown()
-    server.server_close()
+    return publish
 
 
 @pytest.fixture

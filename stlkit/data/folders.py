@@ -12,6 +12,7 @@ from stlkit.data.factors import read_factors
 from stlkit.data.files import File, open_files
 from stlkit.data.images import UNLABELLED, Images
 from stlkit.data.layout import EXPECTED, Layout, read_layout
+from stlkit.data.native import read_native
 from stlkit.errors import InputError
 from stlkit.sources import source_name
 
@@ -21,6 +22,8 @@ MIXED_SIZE = 96  # for images that share no size
 def load_folder(source: Path, split: str | None, size: int | None) -> tuple[Images, int]:
     """The images, and how many of them had to be enlarged."""
     with open_files(source) as files:
+        if native := read_native(source, files, split, size):
+            return native
         candidates = sorted(file.path for file in files if _has_image_suffix(file.path))
         if not candidates:
             raise InputError(

@@ -1,5 +1,6 @@
 """`load_images`: one entrance for every kind of source."""
 
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
@@ -7,11 +8,12 @@ from stlkit.console import warn
 from stlkit.data.folders import load_folder
 from stlkit.data.images import Images
 from stlkit.data.layout import MissingSplit
+from stlkit.data.native.downloads import fetch
 from stlkit.data.photos import load_photos
 from stlkit.data.public import load_public
 from stlkit.data.toys import load_toys
 from stlkit.errors import InputError
-from stlkit.sources import Source, locate
+from stlkit.sources import NATIVE_SETS, Source, locate
 
 _EMBEDDED = {"photos": load_photos, "toys": load_toys}
 _LISTED = 10
@@ -24,12 +26,12 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
 
     Args:
         source: A folder, a zip or tar archive, or a name: ``"photos"``, ``"toys"``,
-            ``"stl10"``, ``"cifar10"``, ``"cifar100"``, or that of a folder or archive in
-            ``STLKIT_DATA``.
+            ``"stl10"``, ``"cifar10"``, ``"cifar100"``, ``"cars3d"``, ``"smallnorb"``,
+            ``"celeba"``, ``"edges2shoes"``, or that of a folder or archive in ``STLKIT_DATA``.
         split: ``"train"`` (the default), ``"val"`` or ``"test"``. A source without splits is
             all training images.
         size: The side in pixels. By default images keep their size if they share one, and are
-            otherwise brought to 96 px.
+            otherwise brought to 96 px. The last four named sets come at 64 px.
     """
     if size is not None and (not isinstance(size, Integral) or isinstance(size, bool) or size < 1):
         raise InputError(f"size must be a whole number of pixels, such as 32; got {size!r}.")
@@ -38,6 +40,9 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
         images, enlarged = load_folder(found, split, size)
     elif found in _EMBEDDED:
         images, enlarged = _EMBEDDED[found](split, size)
+    elif found in NATIVE_SETS:
+        images, enlarged = load_folder(fetch(found), split, size)
+        images = replace(images, name=found)
     else:
         images, enlarged = load_public(found, split, size)
 
@@ -54,11 +59,13 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
     return images
 
 
-def load_train_and_test(source: Source, size: int | None = None) -> tuple[Images, Images]:
+def load_train_and_test(
+    source: Source, size: int | None = None, fraction: float = 0.2
+) -> tuple[Images, Images]:
     """The training images, and images to report results on.
 
-    The second part is the test split, or else the validation split, or else a fifth of the
-    images, which is always the same fifth and is taken out of the first part. If the
+    The second part is the test split, or else the validation split, or else `fraction` of the
+    images, which is always the same part and is taken out of the first part. If the
     training images have labels, a split without any is passed over.
     """
     train = load_images(source, "train", size)
@@ -69,4 +76,4 @@ def load_train_and_test(source: Source, size: int | None = None) -> tuple[Images
             continue
         if held_out.labels is not None or train.labels is None:
             return train, held_out
-    return train.split(0.2, seed=0)
+    return train.split(fraction, seed=0)

@@ -1,25 +1,20 @@
 """Classifiers on frozen features."""
 
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
-from torch import Tensor
 
 from stlkit.data import Images
-from stlkit.data.batches import float_batches
 from stlkit.data.images import UNLABELLED, hold_out
 from stlkit.errors import InputError, unknown
-from stlkit.training import Run
+from stlkit.evaluation.features import Encoder, features_of
 
-Encoder = Run | Callable[[Tensor], Tensor]
 _INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1.0, 10.0)
 
 
@@ -100,17 +95,8 @@ def _labelled_features(
             f"A probe needs two or more classes, and test images of those classes. {train.name} "
             f"has {len(classes)}, which cover {shared.sum()} of the {len(test)} test images."
         )
-    features, test_features = _encode(encoder, train[known]), _encode(encoder, test[test_known])
+    features, test_features = (
+        features_of(encoder, train[known]),
+        features_of(encoder, test[test_known]),
+    )
     return features, labels[known], test_features, test_labels[test_known]
-
-
-@torch.no_grad()
-def _encode(encoder: Encoder, images: Images) -> np.ndarray:
-    encode = encoder.encode if isinstance(encoder, Run) else encoder
-    features = torch.cat([torch.as_tensor(encode(batch)).cpu() for batch in float_batches(images)])
-    if features.ndim != 2 or len(features) != len(images) or not features.isfinite().all():
-        raise InputError(
-            f"The encoder must return one finite vector per image; for {len(images)} images it "
-            f"gave shape {tuple(features.shape)} and {(~features.isfinite()).sum()} NaN or inf."
-        )
-    return features.double().numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -9,7 +10,7 @@ from torch import Generator, Tensor, nn
 from stlkit.data import Images
 from stlkit.data.images import Summary
 from stlkit.methods.optimisation import learning_rate_scale, make_optimizer
-from stlkit.methods.samplers import shuffled_batches
+from stlkit.methods.samplers import domain_batches, shuffled_batches
 from stlkit.networks import Encoder
 from stlkit.settings import Settings
 from stlkit.transforms import Augmentation
@@ -36,12 +37,24 @@ class Method(nn.Module):
     """
 
     aligned = False  # whether neighbours in the batch form pairs that share their draws
+    needs_domains = False  # whether every image must have a label
+    grouped = False  # whether a batch is made of groups of images, each from one domain
+    stages = 1  # each lasts the settings' epochs, and may leave some weights unused
 
     def __init__(self, settings: Settings, data: Summary) -> None:
         super().__init__()
         self.settings, self.data = settings, data
-        self.augmentation = Augmentation(settings.transformations)
-        self.encoder = Encoder(settings.encoder)
+        self.augmentation, self.encoder = self.build_augmentation(), self.build_encoder()
+
+    def build_encoder(self) -> Any:
+        """What `Run.encode` calls: a module with a `backbone` and the `width` of its output."""
+        return Encoder(self.settings.encoder)
+
+    def prepare(self) -> None:
+        """Fetch the outside weights that training needs. A run that is only loaded needs none."""
+
+    def build_augmentation(self) -> Any:
+        return Augmentation(self.settings.transformations)
 
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
         """The loss terms, and the batch's features for the collapse monitor."""
@@ -49,7 +62,11 @@ class Method(nn.Module):
 
     def sampler(self, images: Images) -> Callable[[int], Tensor]:
         """A function from the step to the indices of its batch."""
-        return shuffled_batches(len(images), self.settings.batch_size, self.settings.seed)
+        batch_size, seed = self.settings.batch_size, self.settings.seed
+        if self.grouped and images.labels is not None:
+            per_domain = self.settings.images_per_domain
+            return domain_batches(images.labels, batch_size // per_domain, per_domain, seed)
+        return shuffled_batches(len(images), batch_size, seed)
 
     def draw(self, count: int, generator: Generator) -> Draws:
         """All the randomness of a step, with one row per image."""

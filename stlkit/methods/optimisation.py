@@ -19,14 +19,20 @@ def make_optimizer(parameters: list[Tensor], settings: Settings) -> torch.optim.
         for parameter in parameters:
             sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return sgd
-    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=fused)
+    betas = (0.5, 0.999) if settings.optimizer == "adam" else (0.9, 0.999)
+    return torch.optim.AdamW(parameters, rate, betas, weight_decay=decay, fused=fused)
 
 
 def learning_rate_scale(step: int, settings: Settings, images: int) -> float:
     """The fraction of the learning rate that `step` uses."""
     assert settings.steps, "the loop turns epochs into steps"
+    epoch_length = images // settings.batch_size
+    if settings.schedule == "constant":
+        return 1.0
+    if settings.schedule == "thirds":
+        return 0.33 ** (step // (30 * epoch_length))
     if settings.schedule == "cosine":  # lowered once an epoch, as in the paper
-        fall = (step - step % (images // settings.batch_size)) / settings.steps
+        fall = (step - step % epoch_length) / settings.steps
     else:
         rise = math.ceil(_WARM_UP * settings.steps)
         if step < rise:

@@ -2,5 +2,6 @@
 
 from stlkit.networks.encoders import Encoder
 from stlkit.networks.heads import Hypernetwork, mlp
+from stlkit.networks.perceptual import Perceptual
 
-__all__ = ["Encoder", "Hypernetwork", "mlp"]
+__all__ = ["Encoder", "Hypernetwork", "Perceptual", "mlp"]

@@ -9,19 +9,25 @@ MEAN = (0.43, 0.42, 0.39)
 STD = (0.27, 0.26, 0.27)
 
 # Channels and stride of each 3×3 convolution.
-_CONVOLUTIONS = {
+CONVOLUTIONS = {
     "tiny": ((8, 2), (16, 2), (32, 2)),
     "small": ((16, 1), (32, 2), (64, 2), (128, 2), (128, 1)),
 }
 
 
-def _convolutional(name: str) -> tuple[nn.Module, int]:
+def convolutions(name: str) -> tuple[list[nn.Module], int]:
+    """The layers of a small encoder before its pooling, and their last number of channels."""
     layers: list[nn.Module] = []
     width = 3
-    for channels, stride in _CONVOLUTIONS[name]:
+    for channels, stride in CONVOLUTIONS[name]:
         convolution = nn.Conv2d(width, channels, 3, stride, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
         width = channels
+    return layers, width
+
+
+def _convolutional(name: str) -> tuple[nn.Module, int]:
+    layers, width = convolutions(name)
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()), width
 
 
@@ -42,7 +48,7 @@ class Encoder(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.backbone, self.width = (_convolutional if name in _CONVOLUTIONS else _resnet)(name)
+        self.backbone, self.width = (_convolutional if name in CONVOLUTIONS else _resnet)(name)
         use_short_convolutions(self.backbone)
         self.register_buffer("mean", torch.tensor(MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(STD).view(3, 1, 1), persistent=False)

@@ -6,6 +6,7 @@ _VERMILION, _PINK, _BLACK, _GREY = "#D55E00", "#CC79A7", "#222222", "#999999"
 COLOURS = {
     **{"crop": _BLACK, "brightness": _ORANGE, "contrast": _SKY, "saturation": _GREEN, "hue": _PINK},
     **{"untrained": _GREY, "simclr": _VERMILION, "stl": _BLUE},
+    **{"abcd": _GREEN, "lord": _ORANGE, "drnet": _PINK, "mlvae": _SKY},
     **{"loss": _BLACK, "inv": _VERMILION, "equi": _BLUE, "trans": _GREEN},
 }
 

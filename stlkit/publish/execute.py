@@ -59,7 +59,7 @@ def _input_paths(parameters: dict[str, Any]) -> dict[str, Path]:
     paths = {}
     if data and isinstance(found := locate(data), Path):
         paths["data"] = found.absolute()
-    for name in ("run", "records"):
+    for name in ("run", "abcd", "records"):
         if parameters.get(name) and (path := Path(str(parameters[name])).expanduser()).exists():
             paths[name] = path.absolute()
     return paths

@@ -22,10 +22,12 @@ def write_record(
     hardware: str,
     seconds: float,
     metrics: Any,
+    label: str = "",
 ) -> None:
     record = {
         "format": FORMAT,
         "experiment": experiment,
+        **({"label": label} if label else {}),
         "settings": settings,
         "data": data,
         "commit": _commit(),
@@ -54,16 +56,16 @@ def load_records(
     """The records of an experiment, in the order of their file names.
 
     Args:
-        experiment: A name that ``stlkit reproduce`` takes, such as ``"stl-fig1"``.
+        experiment: A name that ``stlkit reproduce`` takes, such as ``"stl-fig1"``. The models
+            behind the ABCD paper's tables are shared among them, and are all under ``"abcd"``.
         folder: The ``--out`` folder of that command. By default, the records that ship.
     """
     home = Path(folder) if folder else RESULTS / "records"
     records = [read_record(path) for path in sorted(home.glob("*.json"))]
     found = [record for record in records if record["experiment"] == experiment]
     if not found:
-        raise InputError(
-            f"{home} has no record of {experiment!r}. `stlkit reproduce {experiment}` writes them."
-        )
+        command = f"stlkit reproduce {'abcd-3' if experiment == 'abcd' else experiment}"
+        raise InputError(f"{home} has no record of {experiment!r}. `{command}` writes them.")
     return found
 
 

@@ -1,5 +1,7 @@
 """Tables for the chapters."""
 
+from typing import Any
+
 import pandas as pd
 
 from stlkit.errors import unknown
@@ -7,7 +9,9 @@ from stlkit.storage import RESULTS
 
 
 def paper_table(name: str) -> pd.DataFrame:
-    """A table as printed in its paper: ``"stl-1"``, ``"stl-5"`` or ``"stl-11"``."""
+    """A table as printed in its paper: ``"stl-1"``, ``"stl-5"``, ``"stl-11"``, or ``"abcd-1"``
+    to ``"abcd-8"``.
+    """
     files = {}
     for path in sorted((RESULTS / "papers").glob("*.csv")):
         paper, table = path.stem.split("_")[:2]
@@ -15,6 +19,19 @@ def paper_table(name: str) -> pd.DataFrame:
     if name not in files:
         raise unknown("table", name, files)
     return pd.read_csv(files[name])
+
+
+def scores_table(records: list[dict[str, Any]]) -> pd.DataFrame:
+    """A row for each record of ``"abcd"``: its model, data, seed, minutes and scores."""
+    return pd.DataFrame(
+        {
+            "model": record["label"],
+            "data": record["data"]["name"],
+            "seed": record["settings"]["seed"],
+        }
+        | {"minutes": record["seconds"] / 60, **record["metrics"]["scores"]}
+        for record in records
+    )
 
 
 def over_seeds(scores: pd.DataFrame, by: str | list[str], decimals: int = 2) -> pd.DataFrame:

@@ -44,8 +44,10 @@ def synchronise_batch_norm(model: nn.Module, device: torch.device) -> None:
         nn.SyncBatchNorm.convert_sync_batchnorm(model)
 
 
-def parallel(model: nn.Module) -> nn.Module:
-    return nn.parallel.DistributedDataParallel(model) if count() > 1 else model
+def parallel(model: nn.Module, partly_unused: bool) -> nn.Module:
+    if count() == 1:
+        return model
+    return nn.parallel.DistributedDataParallel(model, find_unused_parameters=partly_unused)
 
 
 def from_first(action: Callable[[], Result]) -> Result:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -15,7 +16,10 @@ from stlkit.data.batches import float_batches
 from stlkit.data.images import UNLABELLED
 from stlkit.errors import InputError
 from stlkit.methods import METHODS
+from stlkit.methods.autoencoder import Autoencoder
 from stlkit.methods.base import Batch
+from stlkit.methods.generative import Translator
+from stlkit.methods.simclr import SimCLR
 from stlkit.methods.stl import STL
 from stlkit.storage import SHIPPED_WEIGHTS, atomic_write
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
@@ -47,7 +51,7 @@ class Run:
         self.history = checkpoint.history_table()
         self.finished = checkpoint.step == self.settings.steps
         self.seconds, self.hardware = checkpoint.seconds, checkpoint.hardware
-        self.model = build_model(self.settings, self.data)
+        self.model = build_model(self.settings, self.data, prepared=not checkpoint.weights)
         if checkpoint.weights:
             self.model.load_state_dict(checkpoint.weights)
         self.model.to(device).eval()
@@ -63,7 +67,7 @@ class Run:
 
     @torch.no_grad()
     def encode(self, pixels: Tensor | Images) -> Tensor:
-        """The features y = f(x), of shape (N, d)."""
+        """The features y = f(x), of shape (N, d). For ABCD and its rivals, the content code."""
         batches = float_batches(pixels, self.settings.size)
         features = [self.model.encoder(batch.to(self._device)).cpu() for batch in batches]
         return torch.cat([torch.empty(0, self.model.encoder.width), *features])
@@ -96,11 +100,44 @@ class Run:
         return self._in_chunks(phi, code.float().expand(len(features), -1), features.float())
 
     @torch.no_grad()
+    def reconstruct(self, pixels: Tensor | Images) -> Tensor:
+        """An autoencoder's redrawing of each image, as floats (N, 3, size, size)."""
+        model = self._part(Autoencoder, "no reconstructions", "an autoencoder run")
+        batches = float_batches(pixels, self.settings.size)
+        return self._pictures(
+            [model.reconstruct(batch.to(self._device)).cpu() for batch in batches]
+        )
+
+    @torch.no_grad()
+    def translate(self, pixels: Tensor | Images, like: Images) -> Tensor:
+        """Each image's content, redrawn in the domain of the same row of `like`.
+
+        LORD, DrNet and ML-VAE read the domain from the pixels of `like`. A generator reads its
+        labels, so these must be numbered as in training. The result is float (N, 3, size, size).
+        """
+        model = self._part(
+            Translator, "nothing to draw with", "a generator, lord, drnet or mlvae run"
+        )
+        if not isinstance(like, Images) or len(like) != len(pixels):
+            raise InputError(f"like must be Images, one for each of the {len(pixels)} to redraw.")
+        labels = torch.full((len(like),), UNLABELLED) if like.labels is None else like.labels
+        if self.settings.frozen_hash and ((labels < 0) | (labels >= self.data.classes)).any():
+            raise InputError(
+                f"This generator knows the {self.data.classes} domains of {self.data.name} by "
+                "their labels. Take like from those images."
+            )
+        if not len(like):
+            return self._pictures([])
+        both = (torch.cat([*float_batches(each, self.settings.size)]) for each in (pixels, like))
+        return self._in_chunks(model.translate, *both, labels)
+
+    @torch.no_grad()
     def loss_terms(self, first: Tensor, second: Tensor) -> dict[str, float]:
         """The loss and its terms for two views of a batch, which for STL must be aligned.
 
         As in training, batch norm uses the batch's own statistics. The model is not changed.
         """
+        self._part(STL | SimCLR, "no loss of two views alone", "an stl or simclr run")
         count = len(first)
         if count != len(second) or count < 2 or (self.model.aligned and count % 2):
             raise InputError(
@@ -121,7 +158,8 @@ class Run:
         """Save the encoder's state dict: as safetensors if `path` ends so, else by `torch.save`.
 
         A ResNet's keys are torchvision's, without ``fc``. The exported network expects images
-        standardised with mean (0.43, 0.42, 0.39) and deviation (0.27, 0.26, 0.27).
+        standardised with mean (0.43, 0.42, 0.39) and deviation (0.27, 0.26, 0.27). Those of the
+        second paper take images in [0, 1] as they are, and keep ``fc``, which makes the code.
         """
         target = Path(path).expanduser()
         if target.is_dir():
@@ -137,18 +175,19 @@ class Run:
         return target
 
     def _stl(self) -> STL:
-        if not isinstance(self.model, STL):
-            raise InputError(
-                f"A {self.settings.method} run has no transformation code. Use an stl run, such "
-                "as load_run('stl')."
-            )
+        return self._part(STL, "no transformation code", "an stl run, such as load_run('stl')")
+
+    def _part(self, kind: Any, lack: str, remedy: str) -> Any:
+        if not isinstance(self.model, kind):
+            raise InputError(f"A run of {self.settings.method} has {lack}. Use {remedy}.")
         return self.model
 
+    def _pictures(self, batches: list[Tensor]) -> Tensor:
+        return torch.cat([torch.empty(0, 3, self.settings.size, self.settings.size), *batches])
+
     @torch.no_grad()
-    def _in_chunks(
-        self, network: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor
-    ) -> Tensor:
-        chunks = zip(a.to(self._device).split(256), b.to(self._device).split(256))
+    def _in_chunks(self, network: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        chunks = zip(*(tensor.to(self._device).split(256) for tensor in inputs))
         return torch.cat([network(*chunk).cpu() for chunk in chunks])
 
 
@@ -156,8 +195,8 @@ def load_run(source: str | os.PathLike[str], *, device: str | None = None) -> Ru
     """Load a run. No file that this opens can run code.
 
     Args:
-        source: A run folder, one checkpoint file, or the name of shipped weights: ``"stl"`` or
-            ``"simclr"``. For a folder of such a name, write ``"./stl"``.
+        source: A run folder, one checkpoint file, or the name of shipped weights: ``"stl"``,
+            ``"simclr"`` or ``"abcd"``. For a folder of such a name, write ``"./stl"``.
         device: Where the model runs. By default CUDA, MPS or the CPU, whichever is there.
     """
     shipped = {path.stem: path for path in sorted(SHIPPED_WEIGHTS.glob("*.safetensors"))}

@@ -20,11 +20,14 @@ from stlkit.training.devices import PRECISIONS, keep_resident, send
 from stlkit.training.health import spread_and_rank
 
 
-def build_model(settings: Settings, data: Summary) -> Method:
-    """The method at its initial weights, which depend on the seed and on nothing else."""
+def build_model(settings: Settings, data: Summary, prepared: bool = True) -> Method:
+    """The method at its initial weights, whose randomness is the seed's alone."""
     with torch.random.fork_rng(devices=[]):
         torch.set_rng_state(stream(settings.seed, "weights").get_state())
-        return METHODS[settings.method](settings, data)
+        model = METHODS[settings.method](settings, data)
+        if prepared:
+            model.prepare()
+        return model
 
 
 class Stepper:
@@ -51,7 +54,7 @@ class Stepper:
         self.kind = "cpu" if device.type == "meta" else device.type
         self.scaler = torch.amp.GradScaler(self.kind, enabled=precision == "fp16")
 
-        self.eager = (model.views, processes.parallel(model))
+        self.eager = (model.views, processes.parallel(model, model.stages > 1))
         self.stages: tuple[Callable[..., list[Tensor]], Callable[..., Any]] = self.eager
         if compiled:
             # CUDA graphs take the launches off the host, but cannot hold the collectives.

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,20 @@ from typing import Any
 import pandas as pd
 import torch
 
-from stlkit.console import note, warn
-from stlkit.data import Images, load_images
-from stlkit.data.images import resized, summarise
+from stlkit.console import note
+from stlkit.data import Images
+from stlkit.data.images import summarise
 from stlkit.errors import InputError, TrainingError, unknown
 from stlkit.methods import METHODS
-from stlkit.profiles import OVERRIDABLE, choose_settings, default_data
-from stlkit.settings import Settings
+from stlkit.methods.generator import on_frozen_code
+from stlkit.profiles import OVERRIDABLE, choose_settings
 from stlkit.sources import Source
 from stlkit.training import devices, processes
 from stlkit.training.checkpoints import Checkpoint
+from stlkit.training.fitting import fit_images, fit_settings
 from stlkit.training.folder import RunFolder
 from stlkit.training.loop import Loop
-from stlkit.training.run import Run
+from stlkit.training.run import Run, load_run
 from stlkit.training.stepper import Stepper, build_model
 
 _STEPS_WORTH_COMPILING = 10_000
@@ -37,6 +37,7 @@ def train(
     *,
     profile: str = "quick",
     preset: str | None = None,
+    frozen: Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     max_minutes: float | None = None,
     checkpoint_seconds: float = 30,
@@ -50,10 +51,13 @@ def train(
     """Train a method, or continue the run that `out` holds.
 
     Args:
-        method: ``"stl"`` or ``"simclr"``.
+        method: ``"stl"`` or ``"simclr"``; or, from the second paper, ``"abcd"``, ``"lord"``,
+            ``"drnet"``, ``"mlvae"``, ``"autoencoder"`` or ``"generator"``.
         images: `Images`, or a source for `load_images`. By default, the profile's data.
         profile: The scale: ``"smoke"``, ``"quick"``, ``"cpu"``, ``"colab"`` or ``"paper"``.
-        preset: A variation of the recipe: ``"code"`` or ``"imagenet100"``.
+        preset: A variation of the recipe: ``"code"`` or ``"imagenet100"``; for ABCD
+            ``"code"``, ``"smallnorb"`` or ``"celeba"``.
+        frozen: For ``"generator"``: the ABCD run, or its folder, whose code is to be drawn.
         out: The run's folder. Without one, nothing is written.
         max_minutes: Save and return after this much training, finished or not.
         checkpoint_seconds: The longest stretch of training between two checkpoints.
@@ -73,6 +77,8 @@ def train(
             "keyword", name, [*OVERRIDABLE, *list(inspect.signature(train).parameters)[2:-1]]
         )
     settings = choose_settings(method, profile, preset, **overrides)
+    if source := _frozen_run(method, frozen):
+        settings = on_frozen_code(settings, source.model, overrides)
     if compile not in (None, True, False):
         raise InputError(f"compile must be True, False or None; got {compile!r}.")
     budget = math.inf if max_minutes is None else 60 * _time_limit("max_minutes", max_minutes)
@@ -81,11 +87,13 @@ def train(
     precision = devices.choose_precision(target, precision)
     processes.join(target)
 
-    images = _at_training_size(images, settings, size_was_given="size" in overrides)
+    images = fit_images(images, settings, size_was_given="size" in overrides or bool(source))
     settings, data = fit_settings(settings, images), summarise(images)
     if len(set(processes.from_all((settings, data.hash)))) > 1:
         raise InputError("The processes have different data or settings. Give all the same ones.")
     model = build_model(settings, data)
+    if source:
+        model.encoder.load_state_dict(source.model.encoder.state_dict())
     folder = None if out is None else RunFolder(Path(out).expanduser())
 
     with ExitStack() as held:
@@ -122,44 +130,17 @@ def train(
             ) from None
 
 
+def _frozen_run(method: str, frozen: Run | str | os.PathLike[str] | None) -> Run | None:
+    source = frozen if frozen is None or isinstance(frozen, Run) else load_run(frozen)
+    if (source and source.settings.method) != ("abcd" if method == "generator" else None):
+        raise InputError(
+            "A generator is fitted on the code of an ABCD run, and no other method takes one: "
+            "train('generator', images, frozen=abcd_run)."
+        )
+    return source
+
+
 def _time_limit(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not float(value) >= 0:
         raise InputError(f"{name} must be a number, zero or more; got {value!r}.")
     return float(value)
-
-
-def _at_training_size(
-    images: Images | Source | None, settings: Settings, size_was_given: bool
-) -> Images:
-    if isinstance(images, torch.Tensor):
-        raise InputError("To train on a uint8 tensor, wrap it: stlkit.Images(pixels).")
-    if not isinstance(images, Images):
-        source = default_data(settings.profile) if images is None else images
-        return load_images(source, "train", settings.size)
-    if images.size < settings.size and not size_was_given:
-        warn(
-            f"Training at {images.size} px, the size of these images, instead of the profile's "
-            f"{settings.size}. Load them larger, or pass size={settings.size} to enlarge them."
-        )
-        return images
-    return resized(images, settings.size)
-
-
-def fit_settings(settings: Settings, images: Images) -> Settings:
-    """The settings with the real size, a batch that fits, and the length in steps."""
-    # Each process needs whole pairs, and two of them for batch norm.
-    unit = processes.count() * (2 if METHODS[settings.method].aligned else 1)
-    if len(images) < max(4, 2 * unit):
-        raise InputError(
-            f"Training needs at least {max(4, 2 * unit)} images; {images.name} has {len(images)}."
-        )
-    batch_size = max(2 * unit, min(settings.batch_size, len(images)) // unit * unit)
-    if batch_size != settings.batch_size:
-        why = f"there are only {len(images)} images"
-        if len(images) >= settings.batch_size:
-            why = f"it must be a multiple of {unit}, and at least {2 * unit}, to be shared evenly"
-        warn(f"Using batches of {batch_size} instead of {settings.batch_size}: {why}.")
-    steps = (
-        settings.epochs * (len(images) // batch_size) if settings.steps is None else settings.steps
-    )
-    return replace(settings, size=images.size, batch_size=batch_size, steps=steps)

@@ -2,12 +2,15 @@
 
 from stlkit.transforms.augmentation import Augmentation
 from stlkit.transforms.colour import brightness, contrast, grey, hue, saturation
+from stlkit.transforms.one_of import STUDIED, OneOf
 from stlkit.transforms.pairs import TYPES, Pairs, sample_pairs
 from stlkit.transforms.spatial import blur, resized_crop
 
 __all__ = [
+    "STUDIED",
     "TYPES",
     "Augmentation",
+    "OneOf",
     "Pairs",
     "blur",
     "brightness",

@@ -25,14 +25,14 @@ TRANSFORMATIONS = {
     "crop": Transformation(sampling.crop_boxes, spatial.resized_crop, shared=True),
     "jitter": Transformation(sampling.jitters, colour.jitter_, shared=True),
     "grey": Transformation(sampling.greys, lambda x, on: apply_to_(on, colour.grey, x), True),
-    "flip": Transformation(sampling.flips, lambda x, on: apply_to_(on, _mirror, x), False),
+    "flip": Transformation(sampling.flips, lambda x, on: apply_to_(on, mirror, x), False),
     "blur": Transformation(
         sampling.blur_sigmas, lambda x, sigma: apply_to_(sigma > 0, spatial.blur, x, sigma), False
     ),
 }
 
 
-def _mirror(pixels: Tensor) -> Tensor:
+def mirror(pixels: Tensor) -> Tensor:
     return pixels.flip(3)
 
 

@@ -20,10 +20,17 @@ def coin(probability: float, generator: Generator | None, count: int) -> Tensor:
     return torch.rand(count, generator=generator) < probability
 
 
-def crop_boxes(count: int, size: int, generator: Generator | None) -> Tensor:
+def crop_boxes(
+    count: int,
+    size: int,
+    generator: Generator | None,
+    areas: tuple[float, float] = CROP_AREA,
+    aspects: tuple[float, float] = (3 / 4, 4 / 3),
+) -> Tensor:
     """Boxes of whole pixels, as fractions of the image, distributed as RandomResizedCrop's."""
-    area = size**2 * uniform(CROP_AREA, generator, count, _CROP_ATTEMPTS)
-    aspect = uniform((math.log(3 / 4), math.log(4 / 3)), generator, count, _CROP_ATTEMPTS).exp()
+    area = size**2 * uniform(areas, generator, count, _CROP_ATTEMPTS)
+    log_aspects = (math.log(aspects[0]), math.log(aspects[1]))
+    aspect = uniform(log_aspects, generator, count, _CROP_ATTEMPTS).exp()
     attempts = torch.stack([area / aspect, area * aspect], dim=2).sqrt().round()
     attempts = torch.cat([attempts, torch.full((count, 1, 2), size)], dim=1)  # the last resort
     first_that_fits = (attempts <= size).all(2).byte().argmax(1)
@@ -32,9 +39,9 @@ def crop_boxes(count: int, size: int, generator: Generator | None) -> Tensor:
     return torch.cat([corner.minimum(size - sides), sides], dim=1) / size
 
 
-def jitters(count: int, size: int, generator: Generator | None) -> Tensor:
-    """Three factors, a hue shift and their order. One image in five is left as it is."""
-    applied = coin(0.8, generator, count)[:, None]
+def jitters(count: int, size: int, generator: Generator | None, chance: float = 0.8) -> Tensor:
+    """Three factors, a hue shift and their order, or else values that change nothing."""
+    applied = coin(chance, generator, count)[:, None]
     factors = torch.where(applied, uniform(JITTER_FACTOR, generator, count, 3), 1)
     turns = torch.where(applied, uniform(JITTER_TURNS, generator, count, 1), 0)
     order = torch.rand(count, 4, generator=generator).argsort(1)

@@ -1,0 +1,114 @@
+"""Whether a content code hides its domain and reveals its factors."""
+
+from copy import deepcopy
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stlkit.data.images import hold_out
+from stlkit.errors import InputError
+from stlkit.evaluation.content import ContentCodes
+from stlkit.evaluation.retrieval import retrieve
+from stlkit.methods.samplers import stream
+
+_BATCH, _PATIENCE = 128, 8
+_MOST_COMBINATIONS = 128  # Cars3D's 96 poses are one label; SmallNORB's 972 views are three
+
+
+def deep_probe(
+    vectors: Tensor, targets: ArrayLike, held_out: ArrayLike, *, seed: int = 0, epochs: int = 100
+) -> float:
+    """The held-out accuracy, from 0 to 1, of an MLP with five hidden layers of 128.
+
+    A weak probe would flatter a code that should hide something. This is the one of the ABCD
+    authors' code: Adam, batches of 128, and the best epoch by a tenth of the other rows.
+
+    Args:
+        vectors: The codes, (N, d).
+        targets: Each row's class, as a number or a name.
+        held_out: A mask of the rows to score on. The probe is fitted on the others.
+        seed: Decides the weights, the batches and the validation part.
+        epochs: The most to train for. It stops sooner after eight without a gain.
+    """
+    labels, held = np.unique(targets, return_inverse=True)[1], np.asarray(held_out, bool)
+    if not len(vectors) == len(labels) == len(held) or not 0 < held.sum() < len(held) - 1:
+        raise InputError(
+            f"A probe needs a target and a mask entry for each of its {len(vectors)} vectors, with "
+            f"some on either side; got {len(labels)} and {len(held)}, {held.sum()} held out."
+        )
+    x, y = torch.as_tensor(vectors).detach().cpu().float(), torch.from_numpy(labels)
+    known = np.flatnonzero(~held)
+    checking = hold_out(labels[known], 0.1, seed)
+    fit, check = torch.from_numpy(known[~checking]), known[checking] if checking.any() else known
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.set_rng_state(stream(seed, "probe").get_state())
+        probe = _mlp(x.shape[1], int(y.max()) + 1)
+        optimizer = torch.optim.Adam(probe.parameters(), 1e-3, fused=True)
+        best = (-1.0, 0, probe)
+        for epoch in range(epochs):
+            probe.train()
+            for rows in fit[torch.randperm(len(fit))].tensor_split(max(1, len(fit) // _BATCH)):
+                optimizer.zero_grad()
+                F.cross_entropy(probe(x[rows]), y[rows]).backward()
+                optimizer.step()
+            if (accuracy := _accuracy(probe, x[check], y[check])) > best[0]:
+                best = (accuracy, epoch, deepcopy(probe))
+            elif epoch - best[1] >= _PATIENCE:
+                break
+    return _accuracy(best[2], x[held], y[held])
+
+
+def _mlp(inputs: int, classes: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for width in (inputs, 128, 128, 128, 128):
+        layers += [nn.Linear(width, 128, bias=False), nn.BatchNorm1d(128), nn.LeakyReLU()]
+    return nn.Sequential(*layers, nn.Linear(128, classes))
+
+
+@torch.no_grad()
+def _accuracy(probe: nn.Module, x: Tensor, y: Tensor) -> float:
+    guesses = torch.cat([probe.eval()(rows).argmax(1) for rows in x.split(4096)])
+    return float((guesses == y).float().mean())
+
+
+def score_content(codes: ContentCodes, *, seed: int = 0, epochs: int = 100) -> pd.DataFrame:
+    """The ABCD paper's scores of a code (its Tables 3 and 5), as fractions.
+
+    The factors are one label if they have up to 128 combinations. Otherwise each gets its own
+    probe, and the accuracies are averaged. If the held-out domains are new, as in CelebA, the
+    domain probe is fitted on 70% of the held-out images and scored on the rest.
+
+    Returns:
+        The rows ``majority``, for a guess that ignores the code, and ``code``. The columns are
+        ``domain`` and, where factors are known, ``factors``, ``top1`` and ``top5``.
+    """
+
+    def probe(rows: np.ndarray, targets: np.ndarray, held: np.ndarray) -> list[float]:
+        targets, held = targets[rows], held[rows]
+        accuracy = deep_probe(codes.vectors[rows], targets, held, seed=seed, epochs=epochs)
+        return [pd.Series(targets[held]).value_counts(normalize=True).max(), accuracy]
+
+    scores = {"domain": probe(*_domain_task(codes, seed))}
+    if not codes.factors.columns.empty:
+        content, found = codes.content, retrieve(codes)
+        labels = [content]
+        if content.max() >= _MOST_COMBINATIONS:
+            labels = [pd.factorize(codes.factors[name])[0] for name in codes.factors]
+        each = [probe(content >= 0, label, codes.held_out) for label in labels]
+        scores["factors"] = np.mean(each, axis=0).tolist()
+        scores |= {"top1": [found.chance[0], found.top1], "top5": [found.chance[1], found.top5]}
+    return pd.DataFrame(scores, ["majority", "code"])
+
+
+def _domain_task(codes: ContentCodes, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows to use, the targets, and the rows to score on."""
+    _, labels, sizes = np.unique(codes.domains, return_inverse=True, return_counts=True)
+    seen = np.isin(labels, labels[~codes.held_out])
+    if seen[codes.held_out].any():
+        return seen, labels, codes.held_out
+    rows = codes.held_out & (sizes[labels] > 1)
+    return rows, labels, rows & hold_out(np.where(rows, labels, -1), 0.3, seed)

@@ -1,0 +1,73 @@
+"""DrNet (Denton and Birodkar, 2017): an adversary drives the domain out of the pose code."""
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional as F
+
+from stlkit.data.images import Summary
+from stlkit.methods.base import Batch, Terms
+from stlkit.methods.generative import Translator
+from stlkit.methods.optimisation import make_optimizer
+from stlkit.networks.dcgan import DCGANDecoder, DCGANEncoder
+from stlkit.settings import Settings
+
+_ADVERSARIAL_WEIGHT = 1e-4
+
+
+class DrNet(Translator):
+    grouped = True
+
+    def __init__(self, settings: Settings, data: Summary) -> None:
+        super().__init__(settings, data)
+        size, channels, pose = settings.size, settings.decoder, settings.content_width
+        self.domain_encoder = DCGANEncoder(size, channels, settings.domain_width)
+        self.decoder = DCGANDecoder(size, channels, pose + settings.domain_width, skips=True)
+        hidden = [nn.Linear(2 * pose, 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU()]
+        self.critic = nn.Sequential(*hidden, nn.Linear(100, 1))
+
+    def build_encoder(self) -> DCGANEncoder:
+        return DCGANEncoder(self.settings.size, self.settings.decoder, self.settings.content_width)
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        players = [p for name, p in self.named_parameters() if not name.startswith("critic.")]
+        return [
+            make_optimizer(each, self.settings) for each in (players, [*self.critic.parameters()])
+        ]
+
+    def translate(self, pixels: Tensor, like: Tensor, labels: Tensor) -> Tensor:
+        *skips, domain = self.domain_encoder.layers(like)
+        return self.decoder(torch.cat([domain, self.encoder(pixels)], dim=1), skips)
+
+    def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
+        (x,), size = batch.views, self.settings.images_per_domain
+
+        def sibling(rows: Tensor) -> Tensor:
+            """For each image, the row of another one from its domain."""
+            return rows.unflatten(0, (-1, size)).roll(1, 1).flatten(0, 1)
+
+        # Each image is redrawn from a sibling's domain code and maps, and from its own pose.
+        *skips, domain = self.domain_encoder.layers(sibling(x))
+        pose = self.encoder(x)
+        error = F.mse_loss(self.decoder(torch.cat([domain, pose], dim=1), skips).float(), x)
+        agreement = F.mse_loss(domain.float(), sibling(domain).detach().float())
+
+        # The critic learns whether two poses come from one domain. The encoder learns to leave
+        # it undecided. Each sees the other as a constant, so one backward pass serves both.
+        known = pose.detach()
+        others = torch.cat([sibling(known), known.roll(size, 0)])
+        same, different = self.critic(torch.cat([known.repeat(2, 1), others], dim=1)).chunk(2)
+        critic = (_cross_entropy(same, 1) + _cross_entropy(different, 0)) / 2
+        constant = {name: weight.detach() for name, weight in self.critic.named_parameters()}
+        verdict = functional_call(self.critic, constant, torch.cat([pose, sibling(known)], dim=1))
+        undecided = _cross_entropy(verdict, 0.5)
+
+        loss = error + agreement + _ADVERSARIAL_WEIGHT * undecided + critic
+        terms = {"reconstruction": error, "agreement": agreement}
+        return {"loss": loss, **terms, "undecided": undecided, "critic": critic}, pose
+
+
+def _cross_entropy(logits: Tensor, target: float) -> Tensor:
+    return F.binary_cross_entropy_with_logits(
+        logits.float(), torch.full_like(logits, target).float()
+    )

@@ -1,0 +1,64 @@
+"""LORD's generator, G, which also serves the autoencoder and ABCD's translations."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stlkit.errors import InputError
+from stlkit.networks.content import coarsest_side
+
+
+class AdaIN(nn.Module):
+    """Standardise each channel of each image, then scale and shift it as the domain says."""
+
+    def __init__(self, channels: int, domain_width: int) -> None:
+        super().__init__()
+        self.style = nn.Linear(domain_width, 2 * channels)
+
+    def forward(self, maps: Tensor, domain: Tensor) -> Tensor:
+        scale, shift = self.style(domain)[:, :, None, None].chunk(2, dim=1)
+        # Group norm, unlike instance norm, keeps the channels last in memory.
+        return torch.addcmul(shift, F.group_norm(maps, maps.shape[1]), 1 + scale)
+
+
+class Generator(nn.Module):
+    """Draws an image from a content code and, unless `domain_width` is 0, a domain code.
+
+    `channels` lists the first map, each block that doubles it, and the last 5×5 convolution.
+    """
+
+    def __init__(
+        self, size: int, channels: Sequence[int], code_width: int, domain_width: int
+    ) -> None:
+        super().__init__()
+        if len(channels) < 3:
+            raise InputError(f"decoder needs three numbers of channels or more; got {channels}.")
+        *maps, last = channels
+        side = coarsest_side(size, len(maps) - 1)
+        flat = maps[0] * side**2
+        widths = [code_width, max(1, flat // 8), max(1, flat // 4), flat]
+        linear = [(nn.Linear(a, b), nn.LeakyReLU()) for a, b in zip(widths, widths[1:])]
+        self.start = nn.Sequential(*sum(linear, ()), nn.Unflatten(1, (maps[0], side, side)))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.Upsample(scale_factor=2), nn.Conv2d(a, b, 3, 1, 1), nn.LeakyReLU(inplace=True)
+            )
+            for a, b in zip(maps, maps[1:])
+        )
+        self.norms = nn.ModuleList(
+            AdaIN(each, domain_width) if domain_width else nn.BatchNorm2d(each) for each in maps[1:]
+        )
+        self.finish = nn.Sequential(
+            nn.Conv2d(maps[-1], last, 5, padding=2),
+            nn.LeakyReLU(inplace=True),
+            nn.Conv2d(last, 3, 7, padding=3),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, code: Tensor, *domain: Tensor) -> Tensor:
+        maps = self.start(code).contiguous(memory_format=torch.channels_last)
+        for block, norm in zip(self.blocks, self.norms):
+            maps = norm(block(maps), *domain)
+        return self.finish(maps)

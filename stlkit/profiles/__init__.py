@@ -1,0 +1,75 @@
+"""Profiles set the scale of a run; presets vary its recipe. Both only override `Settings`."""
+
+from dataclasses import fields
+from typing import Any
+
+from stlkit.errors import InputError, unknown
+from stlkit.profiles import abcd, stl
+from stlkit.settings import Settings
+
+PROFILES = tuple(stl.PROFILES)
+PRESETS = tuple(stl.PRESETS | abcd.PRESETS)
+OVERRIDABLE = [
+    f.name for f in fields(Settings) if f.name not in ("method", "profile", "frozen_hash")
+]
+
+# What every method reads. The tables in `abcd` name the rest for each method of theirs.
+_SHARED = {"seed", "size", "batch_size", "epochs", "steps"}
+_SHARED |= {"optimizer", "schedule", "learning_rate", "weight_decay"}
+_OF_STL = {"encoder", "transformations", "projector", "code_layers", "code_projector"}
+_OF_STL |= {"temperature", "inv_weight", "equi_weight", "trans_weight"}
+
+
+def default_data(profile: str, method: str = "stl") -> str:
+    """The source that a profile trains a method on when it is given none."""
+    embedded, real = ("toys", "cars3d") if method in abcd.PAPER else ("photos", "stl10")
+    return embedded if profile in ("smoke", "quick") else real
+
+
+def choose_settings(
+    method: str, profile: str, preset: str | None = None, **overrides: Any
+) -> Settings:
+    """The settings that `train` starts from, before it fits the batch and length to the images."""
+    if profile not in PROFILES:
+        raise unknown("profile", profile, PROFILES)
+    recipe = abcd.recipe(method, profile) if method in abcd.PAPER else stl.PROFILES[profile]
+    read = _SHARED | (abcd.PAPER[method].keys() if method in abcd.PAPER else _OF_STL)
+    for name in overrides:
+        if name not in OVERRIDABLE:
+            raise unknown("setting", name, OVERRIDABLE)
+        if name not in read:
+            raise InputError(f"{method} has no use for {name}. It has: {', '.join(sorted(read))}.")
+    if "epochs" in overrides:
+        if overrides.get("steps") is not None:
+            raise InputError("Give the length as steps or as epochs, not as both.")
+        overrides["steps"] = None
+    elif overrides.get("steps") is None:
+        overrides.pop("steps", None)
+    settings = Settings(method, profile, **recipe | _preset(method, profile, preset) | overrides)
+    _check_encoder(settings, recipe.get("encoder"))
+    return settings
+
+
+def _preset(method: str, profile: str, name: str | None) -> dict[str, Any]:
+    if name is None:
+        return {}
+    if method in abcd.PAPER and method != "abcd":
+        raise InputError(f"{method} has no presets. Leave preset out.")
+    presets = abcd.PRESETS if method == "abcd" else stl.PRESETS
+    if name not in presets:
+        raise unknown("preset", name, presets)
+    if "encoder" in presets[name] and profile not in ("colab", "paper"):
+        raise InputError(f"The preset {name!r} is a full-size recipe. Use it with profile='paper'.")
+    return presets[name]
+
+
+def _check_encoder(settings: Settings, usual: str | None) -> None:
+    bespoke = ("lord", "dcgan")  # each belongs to one decoder
+    usable = [usual] if usual in bespoke else ["tiny", "small", "resnet18", "resnet50"]
+    if settings.encoder not in usable:
+        raise unknown(f"encoder for {settings.method}", settings.encoder, map(str, usable))
+    if settings.pretrained and not settings.encoder.startswith("resnet"):
+        raise InputError(
+            f"There are no ImageNet weights for the encoder {settings.encoder!r}. Pass "
+            "encoder='resnet18', or pretrained=False."
+        )

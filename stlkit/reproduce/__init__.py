@@ -1,0 +1,21 @@
+"""`stlkit reproduce`: the experiments behind the committed records and the shipped weights."""
+
+from pathlib import Path
+
+from stlkit.errors import unknown
+from stlkit.profiles import default_data
+from stlkit.reproduce import abcd, stl, study, timing
+
+EXPERIMENTS = {
+    **dict.fromkeys(("stl-fig1", "stl-1", "weights"), stl.reproduce),
+    "abcd-1": study.reproduce,
+    **dict.fromkeys(abcd.GRIDS, abcd.reproduce),
+    "abcd-4": timing.reproduce,
+}
+
+
+def reproduce(experiment: str, profile: str, data: str | None, out: Path, dry_run: bool) -> None:
+    if experiment not in EXPERIMENTS:
+        raise unknown("experiment", experiment, sorted(EXPERIMENTS))
+    data = data or default_data(profile, experiment.partition("-")[0])
+    EXPERIMENTS[experiment](experiment, profile, data, out, dry_run)

@@ -1,0 +1,102 @@
+"""The ABCD paper's Tables 2, 3 and 5, and the runs that go beyond them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stlkit.console import note
+from stlkit.reproduce.models import Model, measure, trained
+from stlkit.reproduce.once import Record, describe
+from stlkit.results import over_seeds, paper_table, scores_table
+from stlkit.training.run import save_compact
+
+SEEDS = (0, 1, 2)
+_RESNET = {"encoder": "resnet18", "pretrained": True, "learning_rate": 1e-3}
+
+
+def seeded(label: str, method: str = "abcd", **overrides: Any) -> list[Model]:
+    return [Model(label, method, seed, overrides) for seed in SEEDS]
+
+
+UNTRAINED = Model("untrained", overrides={"steps": 0})
+BASELINES = [Model("ML-VAE", "mlvae"), Model("DrNet", "drnet"), Model("LORD", "lord")]
+_RIVALS = [UNTRAINED, *BASELINES, *seeded("ABCD")]
+GRIDS = {
+    "abcd-2": [
+        UNTRAINED,
+        *seeded("SimSiam positives", transformations=["simsiam"]),
+        *seeded("random negatives", negatives="random"),
+        *seeded("no positives", transformations=[]),
+        *seeded("ABCD"),
+    ],
+    "abcd-3": _RIVALS,
+    "abcd-5": _RIVALS,
+    "abcd-fig2": [Model("generator", "generator")],
+    "abcd-resnet": [
+        Model("ImageNet ResNet-18 untrained, 32 px", overrides=_RESNET | {"size": 32, "steps": 0}),
+        Model("ImageNet ResNet-18, 32 px", overrides=_RESNET | {"size": 32, "steps": 300}),
+        Model("ImageNet ResNet-18, 64 px", overrides=_RESNET | {"size": 64, "steps": 600}),
+    ],
+    "abcd-weights": [Model("ABCD")],
+}
+_PROBES, _RETRIEVAL = ["domain", "factors"], ["top1", "top5"]
+# The columns to print, and the table of the paper to print beside them.
+_BESIDE = {
+    "abcd-2": (_PROBES, "abcd-2"),
+    "abcd-3": (_PROBES, "abcd-3"),
+    "abcd-5": (_RETRIEVAL, "abcd-5"),
+}
+_PRINTED_AS = {
+    "Majority": "majority",
+    "SimSiam Transformations": "SimSiam positives",
+    "Negatives From Random Classes": "random negatives",
+    "No Positive Pairs": "no positives",
+    "C-Invariant Only": "ABCD",
+}
+
+
+def reproduce(experiment: str, profile: str, data: str, out: Path, dry_run: bool) -> None:
+    records = run_grid(GRIDS[experiment], profile, data, out, dry_run)
+    if dry_run:
+        return
+    if experiment == "abcd-weights":
+        save_compact(trained(Model("ABCD"), profile, data, out), out / "abcd.safetensors")
+    if experiment == "abcd-fig2":
+        note(f"\nMean squared pixel errors:\n{pd.Series(records[0]['metrics']['translation'])}")
+    else:
+        show(records, profile, experiment)
+
+
+def run_grid(
+    grid: Sequence[Model], profile: str, data: str, out: Path, dry_run: bool
+) -> list[Record]:
+    if dry_run:
+        note("\n".join(describe(m.label, m.settings(profile, data), data) for m in grid))
+        return []
+    return [measure(model, profile, data, out) for model in grid]
+
+
+def paper_set(name: str) -> str:
+    """Which of the paper's sets a source is, by its name. Any other is put beside Cars3D."""
+    known = ("Cars3D", "SmallNORB", "CelebA")
+    return next((each for each in known if each.lower() in name.lower()), known[0])
+
+
+def show(records: list[Record], profile: str, experiment: str = "") -> None:
+    name = records[0]["data"]["name"]
+    majority = pd.DataFrame([{"model": "majority", **records[0]["metrics"]["majority"]}])
+    scores = pd.concat([majority, scores_table(records)])
+    columns, printed = _BESIDE.get(experiment, (_PROBES + _RETRIEVAL, None))
+    table = over_seeds(scores.reindex(columns=["model", *columns]), "model", 3)
+    heading = f"Ours, at {profile} on {name}, as mean ± s.d. over seeds"
+    if printed:
+        paper, dataset = paper_table(printed), "SmallNORB"  # Table 2 is on that set alone
+        if "dataset" in paper:
+            dataset = paper_set(name)
+            paper = paper[paper["dataset"] == dataset].drop(columns="dataset")
+        paper = paper.set_index(paper.columns[0]).rename(_PRINTED_AS)
+        table = table.join(paper.set_axis([f"paper's {each}" for each in columns], axis=1))
+        heading += f", beside the paper's on {dataset} at full scale"
+    note(f"\n{heading}:\n{table.to_string(na_rep='–')}")
