@@ -10,6 +10,12 @@ parts:
       - file: notebooks/03_stl_objective
       - file: notebooks/04_train_stl
       - file: notebooks/05_transformation_space
+  - caption: ABCD
+    chapters:
+      - file: notebooks/09_disentanglement
+      - file: notebooks/10_autoencoder_invariance
+      - file: notebooks/11_train_abcd
+      - file: notebooks/12_retrieval_and_translation
   - caption: Practice
     chapters:
       - file: notebooks/15_cost
@@ -18,6 +24,7 @@ parts:
       - file: book/running
       - file: book/data
       - file: book/training
+      - file: book/domains
       - file: book/records
       - file: book/api
       - file: book/notation

@@ -14,7 +14,13 @@ __all__ = ["begin", "run_folder"]
 _INJECTED = "# Parameters"  # the first line of the cell that papermill adds
 # How a run is carried out does not change what it learns.
 _MANNER = {"max_minutes", "checkpoint_seconds", "device", "precision", "compile", "progress"}
-_KINDS = {bool: "True or False", int: "a whole number", float: "a number", list: "a list", dict: "a JSON object"}
+_KINDS = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+    dict: "a JSON object",
+}
 
 
 def begin(namespace: dict[str, Any], **kinds: type) -> None:
