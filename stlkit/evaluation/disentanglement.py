@@ -16,6 +16,7 @@ from stlkit.evaluation.retrieval import retrieve
 from stlkit.methods.samplers import stream
 
 _BATCH, _PATIENCE = 128, 8
+_LEAST_STEPS = 20  # in an epoch, or on a small set the probe would give up before it began
 _MOST_COMBINATIONS = 128  # Cars3D's 96 poses are one label; SmallNORB's 972 views are three
 
 
@@ -49,9 +50,12 @@ def deep_probe(
         probe = _mlp(x.shape[1], int(y.max()) + 1)
         optimizer = torch.optim.Adam(probe.parameters(), 1e-3, fused=True)
         best = (-1.0, 0, probe)
+        batches = max(1, len(fit) // _BATCH)
+        passes = -(-_LEAST_STEPS // batches)
         for epoch in range(epochs):
             probe.train()
-            for rows in fit[torch.randperm(len(fit))].tensor_split(max(1, len(fit) // _BATCH)):
+            order = torch.cat([fit[torch.randperm(len(fit))] for _ in range(passes)])
+            for rows in order.tensor_split(batches * passes):
                 optimizer.zero_grad()
                 F.cross_entropy(probe(x[rows]), y[rows]).backward()
                 optimizer.step()

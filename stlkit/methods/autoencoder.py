@@ -26,4 +26,5 @@ class Autoencoder(Generative):
         (x,) = batch.views
         code = self.encoder(x)
         error = F.mse_loss(self.decoder(code).float(), x)
-        return {"loss": error, "reconstruction": error}, code
+        # The codes are not directions: an offset that all share is no collapse.
+        return {"loss": error, "reconstruction": error}, code - code.mean(0)

@@ -1,6 +1,7 @@
 """The optimisers and schedules that settings can name."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from stlkit.settings import Settings
 _WARM_UP = 0.1
 
 
-def make_optimizer(parameters: list[Tensor], settings: Settings) -> torch.optim.Optimizer:
+def make_optimizer(parameters: Sequence[Tensor], settings: Settings) -> torch.optim.Optimizer:
     rate, decay = settings.learning_rate, settings.weight_decay
     fused = parameters[0].device.type in ("cpu", "cuda")
     if settings.optimizer == "sgd":

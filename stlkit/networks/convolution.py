@@ -36,10 +36,12 @@ class Conv3x3(nn.Conv2d):
     """Stride 1, padding 1 and no bias. Only training on a CPU takes the short way."""
 
     def forward(self, maps: Tensor) -> Tensor:
+        if not self.training:  # first, so that torch.fx can trace a trained encoder
+            return super().forward(maps)
         count, channels, height, side = maps.shape
         pays = height == side <= _LARGEST_MAP and count >= _LEAST_BATCH
         exact = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-        if not (self.training and maps.is_cpu and pays and exact):
+        if not (maps.is_cpu and pays and exact):
             return super().forward(maps)
         evaluate_map, evaluate_kernel, interpolate = _transforms(side, maps.dtype)
         flat = maps.permute(0, 2, 3, 1).reshape(count, side * side, channels)

@@ -63,7 +63,7 @@ def recipe(method: str, profile: str) -> dict[str, Any]:
             {"epochs": _COLAB_EPOCHS} if profile == "colab" and method != "abcd" else {}
         )
     batch_size, steps = _BATCH_AND_STEPS[profile]
-    small = paper | _SHORT_RUN | _SMALL[method]
+    small: dict[str, Any] = paper | _SHORT_RUN | _SMALL[method]
     small |= {"batch_size": batch_size, "steps": steps * (2 if method == "lord" else 1)}
     if "distance" in small:
         small["distance"] = default_distance(profile)

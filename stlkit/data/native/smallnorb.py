@@ -23,7 +23,7 @@ from stlkit.sources import source_name
 HALVES = ("5x46789x9x18x6x2x96x96-training", "5x01235x9x18x6x2x96x96-testing")
 FILES = [f"smallnorb-{half}-{part}.mat" for half in HALVES for part in ("dat", "cat", "info")]
 _CATEGORIES = ("animal", "human", "airplane", "truck", "car")
-_MAGIC = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
+_MAGIC: dict[int, np.dtype] = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
 _ROW_SHAPES = {"dat": (2, 96, 96), "cat": (), "info": (4,)}
 
 
