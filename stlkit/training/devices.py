@@ -41,7 +41,8 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def choose_precision(device: torch.device, name: str | None = None) -> str:
-    if name is not None:
+    name = name or os.environ.get("STLKIT_PRECISION")
+    if name:
         if name not in PRECISIONS:
             raise unknown("precision", name, PRECISIONS)
         return name

@@ -41,7 +41,7 @@ class Run:
             ``spread`` and ``rank``.
         finished: False if the run stopped before its last step.
         seconds: The time spent in training.
-        hardware: The processor or GPU that took the last steps.
+        hardware: The processor or GPU that took the last steps, and their precision unless fp32.
         model: The ``nn.Module``, in evaluation mode. Its parts carry the paper's names:
             ``encoder`` and ``g_inv``, and for STL ``f_T``, ``phi``, ``g_equi`` and ``g_trans``.
     """

@@ -62,7 +62,8 @@ def train(
         max_minutes: Save and return after this much training, finished or not.
         checkpoint_seconds: The longest stretch of training between two checkpoints.
         device: By default CUDA, MPS or the CPU, whichever is there.
-        precision: ``"fp32"``, ``"bf16"`` or ``"fp16"``. By default, what suits the device.
+        precision: ``"fp32"``, ``"bf16"`` or ``"fp16"``. By default the variable
+            ``STLKIT_PRECISION``, or else what suits the device.
         compile: Whether to use ``torch.compile``. By default, for 10,000 steps or more on one GPU
             of compute capability 8 or later.
         progress: Whether to show the bar and the forecast of the cost.
@@ -103,6 +104,7 @@ def train(
             return Run(stored, target)
         record = stored or Checkpoint(settings, data)
         record.hardware = devices.describe_hardware(target)
+        record.hardware += "" if precision == "fp32" else f", {precision}"
         if compile is None:
             is_long = (settings.steps or 0) - record.step >= _STEPS_WORTH_COMPILING
             compile = is_long and devices.has_native_bf16(target) and processes.count() == 1
