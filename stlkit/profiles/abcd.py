@@ -38,8 +38,9 @@ _SMALL: dict[str, dict[str, Any]] = {
     "drnet": {"decoder": (64, 32, 16), "domain_width": 32},
     "mlvae": {"decoder": (64, 32, 16)},
 }
-# Every method of a profile sees the same number of images, and LORD does so in each stage.
-_BATCH_AND_STEPS = {"smoke": (32, 12), "quick": (64, 300), "cpu": (128, 800)}
+# ABCD and its rivals see the same number of images, and LORD does so in each stage.
+_BATCH_AND_STEPS = {"smoke": (32, 12), "quick": (64, 300), "cpu": (128, 2000)}
+_MOST_STEPS = {"autoencoder": 800, "generator": 800}  # they are no one's rivals
 _COLAB_EPOCHS = 25  # for the methods that draw images; ABCD's whole schedule fits a sitting
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -64,11 +65,12 @@ def recipe(method: str, profile: str) -> dict[str, Any]:
         )
     batch_size, steps = _BATCH_AND_STEPS[profile]
     small: dict[str, Any] = paper | _SHORT_RUN | _SMALL[method]
+    steps = min(steps, _MOST_STEPS.get(method, steps))
     small |= {"batch_size": batch_size, "steps": steps * (2 if method == "lord" else 1)}
     if "distance" in small:
         small["distance"] = default_distance(profile)
     if method == "abcd":
-        small["images_per_domain"] = batch_size // 4
+        small["images_per_domain"] = batch_size // (4 if profile == "smoke" else 2)
     if profile == "smoke":
         if small.get("encoder") == "small":
             small["encoder"] = "tiny"

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from stlkit.console import note
+from stlkit.profiles.abcd import PRESETS
 from stlkit.reproduce.models import Model, measure, trained
 from stlkit.reproduce.once import Record, describe
 from stlkit.results import over_seeds, paper_table, scores_table
@@ -14,6 +15,9 @@ from stlkit.training.run import save_compact
 
 SEEDS = (0, 1, 2)
 _RESNET = {"encoder": "resnet18", "pretrained": True, "learning_rate": 1e-3}
+_RESNET |= {"content_width": 128, "images_per_domain": 32}
+_RESNET_STEPS = {32: 400, 64: 500}
+_WITH_CROP = {"transformations": PRESETS["code"]["transformations"]}
 
 
 def seeded(label: str, method: str = "abcd", **overrides: Any) -> list[Model]:
@@ -30,14 +34,21 @@ GRIDS = {
         *seeded("random negatives", negatives="random"),
         *seeded("no positives", transformations=[]),
         *seeded("ABCD"),
+        *seeded("ABCD with crop", **_WITH_CROP),
     ],
     "abcd-3": _RIVALS,
     "abcd-5": _RIVALS,
     "abcd-fig2": [Model("generator", "generator")],
     "abcd-resnet": [
-        Model("ImageNet ResNet-18 untrained, 32 px", overrides=_RESNET | {"size": 32, "steps": 0}),
-        Model("ImageNet ResNet-18, 32 px", overrides=_RESNET | {"size": 32, "steps": 300}),
-        Model("ImageNet ResNet-18, 64 px", overrides=_RESNET | {"size": 64, "steps": 600}),
+        Model("ResNet-18, 32 px, untrained", overrides=_RESNET | {"size": 32, "steps": 0}),
+        *(
+            Model(
+                f"ResNet-18, {size} px{extra}",
+                overrides=_RESNET | {"size": size, "steps": steps} | positives,
+            )
+            for size, steps in _RESNET_STEPS.items()
+            for extra, positives in {"": {}, ", with crop": _WITH_CROP}.items()
+        ),
     ],
     "abcd-weights": [Model("ABCD")],
 }
