@@ -31,15 +31,15 @@ _SHORT_RUN = {"size": 32, "optimizer": "adamw", "schedule": "one_cycle", "learni
 _NARROW = {"decoder": (64, 32, 16, 16, 8)}
 _SMALL_ENCODER = {"encoder": "small", "pretrained": False, "content_width": 32}
 _SMALL: dict[str, dict[str, Any]] = {
-    "abcd": _SMALL_ENCODER,
+    "abcd": _SMALL_ENCODER | {"content_width": 64, "learning_rate": 8e-3, "weight_decay": 0.1},
     "autoencoder": _NARROW,
     "generator": _NARROW | {"domain_width": 32},
-    "lord": _NARROW | _SMALL_ENCODER | {"domain_width": 32, "code_learning_rate": 0.1},
+    "lord": _NARROW | _SMALL_ENCODER | {"domain_width": 32, "code_learning_rate": 0.2},
     "drnet": {"decoder": (64, 32, 16), "domain_width": 32},
     "mlvae": {"decoder": (64, 32, 16)},
 }
 # ABCD and its rivals see the same number of images, and LORD does so in each stage.
-_BATCH_AND_STEPS = {"smoke": (32, 12), "quick": (64, 300), "cpu": (128, 2000)}
+_BATCH_AND_STEPS = {"smoke": (32, 12), "quick": (64, 300), "cpu": (128, 1500)}
 _MOST_STEPS = {"autoencoder": 800, "generator": 800}  # they are no one's rivals
 _COLAB_EPOCHS = 25  # for the methods that draw images; ABCD's whole schedule fits a sitting
 
