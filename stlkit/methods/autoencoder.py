@@ -1,6 +1,6 @@
 """The plain autoencoder whose invariances the ABCD paper studies (its §3.2)."""
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stlkit.data.images import Summary
@@ -15,6 +15,10 @@ class Autoencoder(Generative):
     def __init__(self, settings: Settings, data: Summary) -> None:
         super().__init__(settings, data)
         self.decoder = Generator(settings.size, settings.decoder, settings.content_width, 0)
+        # Ten layers with no norm: at PyTorch's default scale, the image fades out on its way.
+        for layer in (*self.encoder.modules(), *self.decoder.start):
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, a=0.01)
 
     def build_encoder(self) -> CodeEncoder:
         return lord_encoder(self.settings.size, self.settings.content_width, self.settings.decoder)
