@@ -19,6 +19,7 @@ def private_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("STLKIT_CACHE", str(home / "cache"))
     monkeypatch.setenv("STLKIT_DATA", str(home / "data"))
+    monkeypatch.delenv("STLKIT_PRECISION", raising=False)
     monkeypatch.setenv("MPLBACKEND", "agg")
     torch.manual_seed(0)
 

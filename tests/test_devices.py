@@ -36,6 +36,12 @@ def test_precision_follows_compute_capability(monkeypatch, capability, precision
     assert devices.choose_precision(CPU) == "fp32"
 
 
+def test_a_variable_sets_the_precision_and_the_run_says_so(monkeypatch, smoke):
+    monkeypatch.setenv("STLKIT_PRECISION", "bf16")
+    assert smoke(steps=1).hardware.endswith(", bf16")
+    assert "bf16" not in smoke(steps=1, precision="fp32").hardware
+
+
 class OneDevice(TorchDispatchMode):
     """As strict as CUDA about operands on two devices, which some meta kernels let pass."""
 

@@ -3,7 +3,7 @@ import pytest
 import stlkit
 from stlkit.data import load_train_and_test
 from stlkit.data.images import summarise
-from stlkit.evaluation import score_codes, transformation_codes
+from stlkit.evaluation import content_codes, retrieve, score_codes, transformation_codes
 from stlkit.results import load_records
 
 
@@ -43,3 +43,15 @@ def test_a_set_with_factors_and_no_splits(real_data):
     assert images.paths[1] == "all/obj001/005.jpg"
     assert images.factors["angle_deg"].tolist() == [int(path[-7:-4]) for path in images.paths]
     assert (images.factors["object"] - 1).tolist() == images.labels.tolist()
+
+
+def test_the_shipped_abcd_retrieves_as_its_record_says(real_data):
+    cars, held_out = load_train_and_test(real_data("cars3d_64"), 32, 0.1)
+    run = stlkit.load_run("abcd")
+    (record,) = (
+        r
+        for r in load_records("abcd")
+        if (r["label"], r["data"]["hash"], r["settings"]["seed"]) == ("ABCD", run.data.hash, 0)
+    )
+    found = retrieve(content_codes(run, cars, held_out))
+    assert found.top1 == pytest.approx(record["metrics"]["scores"]["top1"], abs=0.01)
