@@ -14,9 +14,8 @@ from stlkit.results import over_seeds, paper_table, scores_table
 from stlkit.training.run import save_compact
 
 SEEDS = (0, 1, 2)
-_RESNET = {"encoder": "resnet18", "pretrained": True, "learning_rate": 1e-3}
-_RESNET |= {"content_width": 128, "images_per_domain": 32, "weight_decay": 0.0}
-_RESNET_STEPS = {32: 400, 64: 500}
+_RESNET = {"encoder": "resnet18", "pretrained": True, "learning_rate": 5e-3}
+_RESNET_STEPS = {32: 300, 64: 500}
 _WITH_CROP = {"transformations": PRESETS["code"]["transformations"]}
 
 
