@@ -8,6 +8,7 @@ from torchvision.transforms.functional import to_pil_image
 import stlkit
 from stlkit.cli import main
 from stlkit.errors import InputError
+from stlkit.reproduce.models import Model, train_and_test
 from stlkit.results import load_records, over_seeds, scores_table
 
 
@@ -90,3 +91,18 @@ def test_the_abcd_tables_print_ours_beside_the_papers_and_share_their_runs(toys,
         1,
     ]
     assert "swapped" in reproduce("abcd-fig2")
+
+    common = ["--profile", "smoke", "--data", "my cars3d.zip", "--out", "out"]
+    for name, content, message in [
+        ("abcd-3", {"factors.csv": table.replace(",15,", ",45,").encode()}, "another factors.csv"),
+        ("abcd-5", {}, "Put a factors.csv"),
+    ]:
+        train_and_test.cache_clear()
+        write(tmp_path / "my cars3d.zip", files | content)
+        assert main(["reproduce", name, *common]) == 1 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("data", ["./smallnorb", "My SmallNORB"])
+def test_the_papers_temperature_follows_the_sets_name(tmp_path, data):
+    (tmp_path / data).mkdir()
+    assert Model("ABCD").settings("paper", data).temperature == 0.2

@@ -86,6 +86,17 @@ def test_the_authors_rule_searches_everything_but_the_query_and_forgives_smallno
     )
 
 
+def test_a_users_azimuth_is_not_smallnorbs():
+    factors = pd.DataFrame({"elevation": 0, "azimuth": 36 * POSE, "lighting": "left"})
+    assert retrieve(codes_of(DOMAIN, factors=factors), "code").top1 == 0
+
+
+def test_factors_that_training_never_saw_have_no_probe_score():
+    codes = replace(codes_of(POSE), held_out=POSE >= 8)
+    scores = score_content(codes, epochs=1).loc["code"]
+    assert np.isnan(scores["factors"]) and scores["top1"] == 1
+
+
 def test_columns_that_name_the_domain_are_not_factors(toys):
     train, test = toys.split(0.1)
     codes = content_codes(lambda x: x.flatten(1)[:, ::97], train, test)

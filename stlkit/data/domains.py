@@ -38,5 +38,6 @@ def content_factors(images: Images) -> pd.DataFrame:
     """The factors that vary within a domain. The others only name or describe the domain."""
     if images.factors is None or images.labels is None:
         return pd.DataFrame(index=range(len(images)))
-    varies = images.factors.groupby(images.labels.numpy()).nunique().max() > 1
+    counts = images.factors.groupby(images.labels.numpy()).nunique()
+    varies = counts.drop(UNLABELLED, errors="ignore").max() > 1
     return images.factors.loc[:, varies].reset_index(drop=True)

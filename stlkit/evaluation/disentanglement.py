@@ -59,9 +59,10 @@ def deep_probe(
                 optimizer.zero_grad()
                 F.cross_entropy(probe(x[rows]), y[rows]).backward()
                 optimizer.step()
-            if (accuracy := _accuracy(probe, x[check], y[check])) > best[0]:
-                best = (accuracy, epoch, deepcopy(probe))
-            elif epoch - best[1] >= _PATIENCE:
+            if (accuracy := _accuracy(probe, x[check], y[check])) >= best[0]:
+                # A few validation rows tie often, and then the later probe is the better one.
+                best = (accuracy, epoch if accuracy > best[0] else best[1], deepcopy(probe))
+            if epoch - best[1] >= _PATIENCE:
                 break
     return _accuracy(best[2], x[held], y[held])
 
@@ -87,12 +88,15 @@ def score_content(codes: ContentCodes, *, seed: int = 0, epochs: int = 100) -> p
     domain probe is fitted on 70% of the held-out images and scored on the rest.
 
     Returns:
-        The rows ``majority``, for a guess that ignores the code, and ``code``. The columns are
-        ``domain`` and, where factors are known, ``factors``, ``top1`` and ``top5``.
+        The rows ``majority``, for the best guess in hindsight that ignores the code, and
+        ``code``. The columns are ``domain`` and, where factors are known, ``factors``, ``top1``
+        and ``top5``. ``factors`` is missing if no held-out value occurs in training.
     """
 
     def probe(rows: np.ndarray, targets: np.ndarray, held: np.ndarray) -> list[float]:
         targets, held = targets[rows], held[rows]
+        if not np.isin(targets[held], targets[~held]).any():
+            return [np.nan, np.nan]
         accuracy = deep_probe(codes.vectors[rows], targets, held, seed=seed, epochs=epochs)
         return [pd.Series(targets[held]).value_counts(normalize=True).max(), accuracy]
 

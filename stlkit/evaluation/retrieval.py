@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.special import comb
 
@@ -12,7 +13,7 @@ from stlkit.evaluation.content import ContentCodes
 TOP = 5
 # Cars3D has these cars twice over, or nearly so. Retrieval between them would be trivial.
 TWINS = [("car_031", "car_123"), ("car_169", "car_172"), ("car_013", "car_059")]
-_SMALLNORB_FACTORS = ["elevation", "azimuth", "lighting"]
+_SMALLNORB = {"elevation": range(9), "azimuth": range(0, 36, 2), "lighting": range(6)}
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,16 @@ def retrieve(codes: ContentCodes, rule: str = "across") -> Retrieval:
     return Retrieval(query, matches, correct, (chance[:, 0].mean(), chance[:, 1].mean()))
 
 
+def _is_smallnorb(factors: pd.DataFrame) -> bool:
+    return list(factors) == list(_SMALLNORB) and all(
+        factors[name].isin(values).all() for name, values in _SMALLNORB.items()
+    )
+
+
 def _fits(
     codes: ContentCodes, content: np.ndarray, query: np.ndarray, gallery: np.ndarray, lenient: bool
 ) -> np.ndarray:
-    if not (lenient and list(codes.factors) == _SMALLNORB_FACTORS):
+    if not (lenient and _is_smallnorb(codes.factors)):
         return content[query, None] == content[gallery]
     tilt, turn, light = (v[query, None] - v[gallery] for v in codes.factors.to_numpy().T)
     return (tilt == 0) & (light == 0) & (np.minimum(turn % 36, -turn % 36) <= 2)

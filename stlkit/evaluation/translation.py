@@ -25,7 +25,7 @@ def translation_errors(run: Run, train: Images, test: Images, seed: int = 0) -> 
     known, asked = (
         pd.DataFrame({"domain": np.asarray(part.labels), "row": range(len(part))}).assign(
             content=pd.MultiIndex.from_frame(factors[names]).to_flat_index()
-        )
+        )[factors[names].notna().all(axis=1).to_numpy() & (np.asarray(part.labels) >= 0)]
         for part, factors in ((train, train.factors), (test, test.factors))
     )
     known = known.sample(frac=1, random_state=seed)

@@ -42,9 +42,13 @@ class DrNet(Translator):
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
         (x,), size = batch.views, self.settings.images_per_domain
 
+        places = torch.arange(len(x), device=x.device).view(-1, size)
+        last, spare = places.roll(1, 1).flatten(), places.roll(2, 1).flatten()
+        other = last.where(batch.indices[last] != batch.indices, spare)  # small domains repeat
+
         def sibling(rows: Tensor) -> Tensor:
             """For each image, the row of another one from its domain."""
-            return rows.unflatten(0, (-1, size)).roll(1, 1).flatten(0, 1)
+            return rows[other]
 
         # Each image is redrawn from a sibling's domain code and maps, and from its own pose.
         *skips, domain = self.domain_encoder.layers(sibling(x))

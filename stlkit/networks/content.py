@@ -16,7 +16,8 @@ def coarsest_side(size: int, halvings: int) -> int:
     if size % 2**halvings:
         raise InputError(
             f"This decoder doubles its map {halvings} times, so size must be a multiple of "
-            f"{2**halvings}; got {size}. Pass another size, or a shorter decoder."
+            f"{2**halvings}; got {size}. Pass a shorter decoder, or another size; a generator "
+            "has that of its ABCD run."
         )
     return size // 2**halvings
 

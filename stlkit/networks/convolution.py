@@ -36,7 +36,7 @@ class Conv3x3(nn.Conv2d):
     """Stride 1, padding 1 and no bias. Only training on a CPU takes the short way."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        if not self.training:  # first, so that torch.fx can trace a trained encoder
+        if isinstance(maps, torch.fx.Proxy) or not self.training:  # a tracer cannot branch
             return super().forward(maps)
         count, channels, height, side = maps.shape
         pays = height == side <= _LARGEST_MAP and count >= _LEAST_BATCH

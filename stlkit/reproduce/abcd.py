@@ -7,8 +7,10 @@ from typing import Any
 import pandas as pd
 
 from stlkit.console import note
+from stlkit.data.domains import content_factors
+from stlkit.errors import InputError
 from stlkit.profiles.abcd import PRESETS
-from stlkit.reproduce.models import Model, measure, trained
+from stlkit.reproduce.models import Model, measure, paper_set, train_and_test, trained
 from stlkit.reproduce.once import Record, describe
 from stlkit.results import over_seeds, paper_table, scores_table
 from stlkit.training.run import save_compact
@@ -68,7 +70,15 @@ _PRINTED_AS = {
 
 
 def reproduce(experiment: str, profile: str, data: str, out: Path, dry_run: bool) -> None:
-    records = run_grid(GRIDS[experiment], profile, data, out, dry_run)
+    grid = GRIDS[experiment]
+    if experiment in ("abcd-5", "abcd-fig2") and not dry_run:
+        images, _ = train_and_test(data, grid[0].settings(profile, data).size)
+        if content_factors(images).columns.empty:
+            raise InputError(
+                f"{experiment} scores against known factors, and {images.name} has none that vary "
+                "within a domain. Put a factors.csv beside the images; abcd-3 works without one."
+            )
+    records = run_grid(grid, profile, data, out, dry_run)
     if dry_run:
         return
     if experiment == "abcd-weights":
@@ -86,12 +96,6 @@ def run_grid(
         note("\n".join(describe(m.label, m.settings(profile, data), data) for m in grid))
         return []
     return [measure(model, profile, data, out) for model in grid]
-
-
-def paper_set(name: str) -> str:
-    """Which of the paper's sets a source is, by its name. Any other is put beside Cars3D."""
-    known = ("Cars3D", "SmallNORB", "CelebA")
-    return next((each for each in known if each.lower() in name.lower()), known[0])
 
 
 def show(records: list[Record], profile: str, experiment: str = "") -> None:

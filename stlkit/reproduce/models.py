@@ -15,6 +15,7 @@ from stlkit.evaluation.translation import translation_errors
 from stlkit.methods.generative import Translator
 from stlkit.methods.generator import on_frozen_code
 from stlkit.profiles import choose_settings
+from stlkit.profiles.abcd import PRESETS
 from stlkit.reproduce.once import Record, once
 from stlkit.settings import Settings
 from stlkit.sources import locate, source_name
@@ -23,6 +24,12 @@ from stlkit.training.fitting import fit_images, fit_settings
 
 HELD_OUT = 0.1  # of a set that has no splits
 _CURVE_POINTS = 20
+
+
+def paper_set(name: str) -> str:
+    """Which of the paper's sets a source is, by its name. Any other is put beside Cars3D."""
+    known = ("Cars3D", "SmallNORB", "CelebA")
+    return next((each for each in known if each.lower() in name.lower()), known[0])
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,9 @@ class Model:
 
     def keywords(self, profile: str, data: str) -> dict[str, Any]:
         """Those of `train`. The paper tunes ABCD's temperature and batch to two of its sets."""
-        tuned = self.method == "abcd" and data in ("smallnorb", "celeba")
-        return {
-            "profile": profile,
-            "preset": data if tuned else None,
-            "seed": self.seed,
-        } | self.overrides
+        name = paper_set(source_name(locate(data))).lower()
+        preset = name if self.method == "abcd" and name in PRESETS else None
+        return {"profile": profile, "preset": preset, "seed": self.seed} | self.overrides
 
     def settings(self, profile: str, data: str) -> Settings:
         return choose_settings(self.method, **self.keywords(profile, data))

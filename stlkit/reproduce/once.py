@@ -1,5 +1,6 @@
 """Measuring a thing only if it has no record yet."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict
@@ -27,11 +28,21 @@ def once(
 ) -> Record:
     """The record at `path`. If there is none, `measure` gives its hardware, seconds and metrics."""
     data = asdict(summarise(images)) | {"test": asdict(summarise(test))}
+    tables = [
+        part.factors.to_csv(index=False) for part in (images, test) if part.factors is not None
+    ]
+    data["factors"] = hashlib.sha256("".join(tables).encode()).hexdigest()[:16] if tables else None
     if not path.exists():
         write_record(path, experiment, settings=asdict(settings), data=data, **rounded(measure()))
         return read_record(path)
     record = read_record(path)
-    if (stored_settings(record["settings"], path), record["data"]) != (settings, data):
+    recorded = {"factors": data["factors"]} | record["data"]  # that entry is optional
+    if recorded != data and recorded | {"factors": data["factors"]} == data:
+        raise InputError(
+            f"{path} was scored with another factors.csv. Delete that record to score its run "
+            "again, or choose another --out."
+        )
+    if (stored_settings(record["settings"], path), recorded) != (settings, data):
         raise InputError(f"{path} records other settings or data. Choose another --out.")
     note(f"{path} exists; not run again.")
     return record

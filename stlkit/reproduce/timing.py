@@ -9,8 +9,8 @@ import pandas as pd
 from stlkit.console import note
 from stlkit.data import Images
 from stlkit.data.images import summarise
-from stlkit.reproduce.abcd import BASELINES, paper_set
-from stlkit.reproduce.models import Model, train_and_test
+from stlkit.reproduce.abcd import BASELINES
+from stlkit.reproduce.models import Model, paper_set, train_and_test
 from stlkit.reproduce.once import once
 from stlkit.results import paper_table
 from stlkit.sources import locate, source_name
@@ -55,12 +55,13 @@ def reproduce(experiment: str, profile: str, data: str, out: Path, dry_run: bool
 
 def _time(profile: str, data: str, images: Images) -> dict[str, Any]:
     device, began, contenders = devices.choose_device(), time.monotonic(), {}
+    precision = devices.choose_precision(device)
     for model in _MODELS:
         settings = model.settings(profile, data)
         usable = fit_images(images, settings, size_was_given=True)
         settings = fit_settings(settings, usable)
         method = build_model(settings, summarise(usable))
-        stepper = Stepper(method, usable, device, devices.choose_precision(device))
+        stepper = Stepper(method, usable, device, precision)
         for stage in range(method.stages):
             name = model.label + (f", stage {stage + 1}" if method.stages > 1 else "")
             first = stage * (settings.steps or 0) // method.stages
@@ -76,7 +77,7 @@ def _time(profile: str, data: str, images: Images) -> dict[str, Any]:
                 devices.wait_for(device)
                 seconds[name].append((time.perf_counter() - start) / _STEPS * epoch_length)
     return {
-        "hardware": devices.describe_hardware(device),
+        "hardware": devices.describe_hardware(device, precision),
         "seconds": time.monotonic() - began,
         "metrics": {"seconds an epoch": {name: each[1:] for name, each in seconds.items()}},
     }

@@ -52,7 +52,9 @@ def choose_precision(device: torch.device, name: str | None = None) -> str:
     return "fp16" if has_tensor_cores else "fp32"
 
 
-def describe_hardware(device: torch.device) -> str:
+def describe_hardware(device: torch.device, precision: str = "fp32") -> str:
+    if precision != "fp32":
+        return f"{describe_hardware(device)}, {precision}"
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     name = platform.processor() or platform.machine()

@@ -103,8 +103,7 @@ def train(
             note(f"{out} already holds this run, finished. Loaded it without training.")
             return Run(stored, target)
         record = stored or Checkpoint(settings, data)
-        record.hardware = devices.describe_hardware(target)
-        record.hardware += "" if precision == "fp32" else f", {precision}"
+        record.hardware = devices.describe_hardware(target, precision)
         if compile is None:
             is_long = (settings.steps or 0) - record.step >= _STEPS_WORTH_COMPILING
             compile = is_long and devices.has_native_bf16(target) and processes.count() == 1
@@ -137,7 +136,7 @@ def _frozen_run(method: str, frozen: Run | str | os.PathLike[str] | None) -> Run
     if (source and source.settings.method) != ("abcd" if method == "generator" else None):
         raise InputError(
             "A generator is fitted on the code of an ABCD run, and no other method takes one: "
-            "train('generator', images, frozen=abcd_run)."
+            "train('generator', images, frozen=abcd_run), or --set frozen=RUN_FOLDER."
         )
     return source
 

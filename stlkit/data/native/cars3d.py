@@ -64,7 +64,7 @@ def read(source: Path, files: list[File], split: str | None, size: int) -> tuple
         skipped=[
             (f"{name}.mat", "in list.txt, but missing") for name in listed if name not in cars
         ],
-        name=source_name(source),
+        name=source_name(source) + ("" if set(listed) <= cars.keys() else "_part"),
     )
     return images, stored.enlarged
 
