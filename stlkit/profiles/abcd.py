@@ -5,7 +5,7 @@ from typing import Any
 _ADAM = {"size": 64, "optimizer": "adam", "weight_decay": 0.0}
 _DRAWING = _ADAM | {"batch_size": 128, "learning_rate": 3e-4, "schedule": "cosine"}
 _DRAWING |= {"decoder": (256, 256, 256, 256, 256, 64)}
-_PERCEIVING = _DRAWING | {"domain_width": 256, "distance": "vgg16"}
+_PERCEIVING = _DRAWING | {"domain_width": 256, "distance": "vgg16", "code_learning_rate": 3e-3}
 _RESNET = {"encoder": "resnet18", "pretrained": True, "content_width": 128}
 _DCGAN = _ADAM | {"encoder": "dcgan", "decoder": (512, 256, 128, 64), "schedule": "constant"}
 
@@ -18,7 +18,7 @@ PAPER: dict[str, dict[str, Any]] = {
     | {"learning_rate": 1e-3, "schedule": "thirds"},
     "autoencoder": _DRAWING | {"encoder": "lord", "content_width": 128},
     "generator": _PERCEIVING,
-    "lord": _PERCEIVING | _RESNET | {"code_learning_rate": 3e-3},
+    "lord": _PERCEIVING | _RESNET,
     "drnet": _DCGAN
     | {"content_width": 10, "domain_width": 128}
     | {"batch_size": 100, "images_per_domain": 4, "learning_rate": 2e-3},
@@ -33,7 +33,7 @@ _SMALL_ENCODER = {"encoder": "small", "pretrained": False, "content_width": 32}
 _SMALL: dict[str, dict[str, Any]] = {
     "abcd": _SMALL_ENCODER | {"content_width": 64, "learning_rate": 8e-3, "weight_decay": 0.1},
     "autoencoder": _NARROW | {"learning_rate": 1e-3},
-    "generator": _NARROW | {"domain_width": 32},
+    "generator": _NARROW | {"domain_width": 32, "code_learning_rate": 0.05},
     "lord": _NARROW | _SMALL_ENCODER | {"domain_width": 32, "code_learning_rate": 0.2},
     "drnet": {"decoder": (64, 32, 16), "domain_width": 32},
     "mlvae": {"decoder": (64, 32, 16)},
