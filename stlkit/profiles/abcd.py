@@ -33,7 +33,8 @@ _SMALL_ENCODER = {"encoder": "small", "pretrained": False, "content_width": 32}
 _SMALL: dict[str, dict[str, Any]] = {
     "abcd": _SMALL_ENCODER | {"content_width": 64, "learning_rate": 8e-3, "weight_decay": 0.1},
     "autoencoder": _NARROW | {"learning_rate": 1e-3},
-    "generator": _NARROW | {"domain_width": 32, "code_learning_rate": 0.05},
+    "generator": {"decoder": (64, 32, 16, 16, 16), "domain_width": 32}
+    | {"learning_rate": 8e-3, "code_learning_rate": 0.05},
     "lord": _NARROW | _SMALL_ENCODER | {"domain_width": 32, "code_learning_rate": 0.2},
     "drnet": {"decoder": (64, 32, 16), "domain_width": 32},
     "mlvae": {"decoder": (64, 32, 16)},
@@ -41,7 +42,10 @@ _SMALL: dict[str, dict[str, Any]] = {
 # ABCD and its rivals see the same number of images, and LORD does so in each stage.
 _BATCH_AND_STEPS = {"smoke": (32, 12), "quick": (64, 300), "cpu": (128, 1500)}
 # These two are no one's rivals, and draw better for their time with small batches.
-_DRAWING_STEPS = {"smoke": 12, "quick": 500, "cpu": 3000}
+_OWN_BATCH_AND_STEPS = {
+    "autoencoder": {"smoke": (32, 12), "quick": (32, 500), "cpu": (32, 3000)},
+    "generator": {"smoke": (32, 12), "quick": (16, 900), "cpu": (16, 3000)},
+}
 _COLAB_EPOCHS = 25  # for the methods that draw images; ABCD's whole schedule fits a sitting
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -64,10 +68,8 @@ def recipe(method: str, profile: str) -> dict[str, Any]:
         return paper | (
             {"epochs": _COLAB_EPOCHS} if profile == "colab" and method != "abcd" else {}
         )
-    batch_size, steps = _BATCH_AND_STEPS[profile]
+    batch_size, steps = _OWN_BATCH_AND_STEPS.get(method, _BATCH_AND_STEPS)[profile]
     small: dict[str, Any] = paper | _SHORT_RUN | _SMALL[method]
-    if method in ("autoencoder", "generator"):
-        batch_size, steps = 32, _DRAWING_STEPS[profile]
     small |= {"batch_size": batch_size, "steps": steps * (2 if method == "lord" else 1)}
     if "distance" in small:
         small["distance"] = default_distance(profile)
