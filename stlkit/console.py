@@ -33,7 +33,7 @@ def warn(message: str) -> None:
 
 def progress_bar(show: bool = True, **options: Any) -> tqdm:
     """A text bar: the widget form would stay frozen at 0% in the published book."""
-    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    stream = sys.stdout if type(sys.stdout).__module__.startswith("ipykernel") else sys.stderr
     return tqdm(
         file=stream,
         disable=not (show and _is_first_process()),

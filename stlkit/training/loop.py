@@ -86,7 +86,8 @@ class Loop:
     def _log(self, rows: list[Terms]) -> None:
         history, first = self.record.history, self.record.step
         for name in rows[0]:
-            history.setdefault(name, []).extend(torch.stack([row[name] for row in rows]).tolist())
+            column = processes.mean(torch.stack([row[name] for row in rows]))
+            history.setdefault(name, []).extend(column.tolist())
         for step in range(first, self.record.step):
             if not math.isfinite(history["loss"][step]):
                 terms = ", ".join(f"{name} {column[step]:.3g}" for name, column in history.items())

@@ -72,3 +72,12 @@ def from_all(value: Result) -> list[Result]:
     if count() > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def mean(values: torch.Tensor) -> torch.Tensor:
+    """The mean over the processes, each of which may have seen only its share of a batch."""
+    if count() == 1:
+        return values
+    total = values.clone()
+    dist.all_reduce(total)
+    return total / count()
