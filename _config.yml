@@ -23,12 +23,15 @@ sphinx:
       - sphinx_external_toc
       - sphinx_design
       - sphinx_book_theme
+      - sphinxcontrib.bibtex
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_theme_options:
       navbar_persistent: [] # else search appears twice, and the sidebar is dead on phones
+    # Linking to other libraries' classes would need the network.
+    nitpick_ignore_regex: [["py:class", '(torch|numpy|pandas)\..*']]
     autodoc_typehints: none
     autodoc_member_order: bysource
     napoleon_use_ivar: true
