@@ -103,3 +103,13 @@ def test_a_build_refuses_what_it_does_not_know_or_own(book, capsys):
     write(book / "mine", {"src/work.py": b"precious"})
     assert main(["book", "--out", "mine"]) == 1
     assert (book / "mine" / "src" / "work.py").exists()
+
+
+def test_a_page_keeps_the_last_state_of_a_progress_bar(tmp_path):
+    texts = ["start\n", "\r 0%", "\r50%", "\r100%\n", "done\n"]
+    outputs = [nbformat.v4.new_output("stream", text=text) for text in texts]
+    cell = new_code_cell("train()", outputs=outputs, metadata={"tags": []})
+    nbformat.write(new_notebook(cells=[cell]), tmp_path / "executed.ipynb")
+    execute.prepare_page(tmp_path / "executed.ipynb", tmp_path / "page.ipynb")
+    (output,) = nbformat.read(tmp_path / "page.ipynb", 4).cells[0].outputs
+    assert output.text == "start\n100%\ndone\n"

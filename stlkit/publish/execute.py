@@ -134,6 +134,8 @@ def prepare_page(executed: Path, page: Path) -> None:
         for bookkeeping in ("papermill", "execution", "widgets"):
             owner.metadata.pop(bookkeeping, None)
     for cell in notebook.cells:
+        if "outputs" in cell:
+            cell.outputs = _with_settled_text(cell.outputs)
         for output in cell.get("outputs", ()):
             # Jupyter reads a figure's alt text from the output, and MyST from the cell.
             if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
@@ -141,3 +143,19 @@ def prepare_page(executed: Path, page: Path) -> None:
     page.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(page) as file:
         file.write(nbformat.writes(notebook).encode())
+
+
+def _with_settled_text(outputs: list[Any]) -> list[Any]:
+    """Each stream in one piece, as a terminal leaves it: a progress bar keeps its last state."""
+    kept: list[Any] = []
+    streams: dict[str, Any] = {}
+    for output in outputs:
+        if output.output_type != "stream":
+            kept.append(output)
+        elif output.name in streams:
+            streams[output.name].text += output.text
+        else:
+            kept.append(streams.setdefault(output.name, output))
+    for stream in streams.values():
+        stream.text = re.sub(r"[^\n]*\r(?!\n)", "", stream.text)
+    return kept
