@@ -30,7 +30,8 @@ def book(tmp_path, monkeypatch, root):
     )
     shutil.copytree(root / "book" / "_static", tmp_path / "book" / "_static")
     config = yaml.safe_load((root / "_config.yml").read_bytes())
-    del config["bibtex_bibfiles"]
+    config["bibtex_bibfiles"] = []
+    config["sphinx"]["config"]["bibtex_bibfiles"] = []
     (tmp_path / "_config.yml").write_text(yaml.safe_dump(config))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(site, "_mathjax", lambda: None)
