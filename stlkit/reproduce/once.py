@@ -31,13 +31,15 @@ def once(
     tables = [
         part.factors.to_csv(index=False) for part in (images, test) if part.factors is not None
     ]
-    data["factors"] = hashlib.sha256("".join(tables).encode()).hexdigest()[:16] if tables else None
+    factors = hashlib.sha256("".join(tables).encode()).hexdigest()[:16] if tables else None
     if not path.exists():
+        data["factors"] = factors
         write_record(path, experiment, settings=asdict(settings), data=data, **rounded(measure()))
         return read_record(path)
     record = read_record(path)
-    recorded = {"factors": data["factors"]} | record["data"]  # that entry is optional
-    if recorded != data and recorded | {"factors": data["factors"]} == data:
+    recorded = dict(record["data"])
+    scored_with = recorded.pop("factors", factors)  # that entry is optional
+    if recorded == data and scored_with != factors:
         raise InputError(
             f"{path} was scored with another factors.csv. Delete that record to score its run "
             "again, or choose another --out."
