@@ -41,9 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     book.add_argument("--out", type=Path, default=Path("_build"), help="default: _build")
 
     train = command("train", _train, "train a method, or continue its run", "quick")
-    train.add_argument(
-        "method", help="stl, simclr, abcd, lord, drnet, mlvae, autoencoder or generator"
-    )
+    train.add_argument("method", help="such as stl, simclr, byol, augself, equimod or abcd")
     train.add_argument("data", help=data_help)
     train.add_argument("--steps", type=int)
     train.add_argument("--seed", type=int, default=0)

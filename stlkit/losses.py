@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from stlkit.errors import InputError
 
-__all__ = ["domain_info_nce", "info_nce"]
+__all__ = ["barlow_twins", "domain_info_nce", "info_nce", "negative_cosine"]
 
 
 def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2) -> Tensor:
@@ -30,6 +30,34 @@ def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2) -> Tensor:
         logits = (z / temperature) @ z.T
         logits = logits.masked_fill(rows[:, None] == rows, -torch.inf)
         return F.cross_entropy(logits, rows.roll(len(a)))
+
+
+def negative_cosine(predictions: Tensor, targets: Tensor) -> Tensor:
+    """Minus the mean cosine between the rows of two (n, d) tensors, from -1 to 1.
+
+    It is SimSiam's loss in one direction (STL, Eq. 19), and BYOL's is 2 + 2 times it (Eq. 15).
+    The caller stops the gradient of `targets`.
+    """
+    _check("negative_cosine", predictions, targets)
+    with _full_precision(predictions):
+        return -(_unit(predictions) * _unit(targets)).sum(1).mean()
+
+
+def barlow_twins(a: Tensor, b: Tensor, redundancy_weight: float = 0.0051) -> Tensor:
+    """How far the cross-correlation of two (n, d) tensors is from the identity (STL, Eq. 23).
+
+    Each column is first standardised over the batch. `redundancy_weight` is λ, the weight of the
+    entries off the diagonal.
+    """
+    _check("barlow_twins", a, b)
+    with _full_precision(a):
+        a, b = (
+            (z - z.mean(0)) / (z.var(0, correction=0) + 1e-5).sqrt() for z in map(_wide, (a, b))
+        )
+        correlation = a.T @ b / len(a)
+        diagonal = correlation.diagonal()
+        redundancy = correlation.square().sum() - diagonal.square().sum()
+        return (1 - diagonal).square().sum() + redundancy_weight * redundancy
 
 
 def domain_info_nce(
@@ -64,7 +92,7 @@ def domain_info_nce(
         return F.cross_entropy(logits.masked_fill(domains[:, None] != domains, -torch.inf), rows)
 
 
-def _check(loss: str, a: Tensor, b: Tensor, temperature: float) -> None:
+def _check(loss: str, a: Tensor, b: Tensor, temperature: float = 1) -> None:
     if a.ndim != 2 or a.shape != b.shape or len(a) == 0:
         raise InputError(
             f"{loss} needs two (n, d) tensors of one shape with n > 0; "
@@ -78,5 +106,9 @@ def _full_precision(tensor: Tensor) -> torch.autocast:
     return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
 
 
+def _wide(rows: Tensor) -> Tensor:
+    return rows.to(torch.promote_types(rows.dtype, torch.float32))
+
+
 def _unit(rows: Tensor) -> Tensor:
-    return F.normalize(rows.to(torch.promote_types(rows.dtype, torch.float32)), dim=1)
+    return F.normalize(_wide(rows), dim=1)

@@ -8,6 +8,7 @@ from typing import Any
 from stlkit.errors import InputError, unknown
 
 _CHOICES = {
+    "base": ("simclr", "byol", "simsiam", "barlow"),
     "encoder": ("tiny", "small", "resnet18", "resnet50", "lord", "dcgan"),
     "optimizer": ("sgd", "adamw", "adam"),
     "schedule": ("cosine", "one_cycle", "thirds", "constant"),
@@ -15,10 +16,16 @@ _CHOICES = {
     "distance": ("vgg16", "resnet18", "simclr"),
 }
 _LEAST_COUNT = {"seed": 0, "steps": 0, "epochs": 1, "size": 8, "batch_size": 4}
-_LEAST_COUNT |= {"content_width": 1, "domain_width": 1, "images_per_domain": 2}
+_LEAST_COUNT |= {
+    "content_width": 1,
+    "domain_width": 1,
+    "images_per_domain": 2,
+    "predictor_width": 1,
+}
 _POSITIVE = ("temperature", "learning_rate", "code_learning_rate")
-_NOT_NEGATIVE = ("inv_weight", "equi_weight", "trans_weight", "weight_decay")
-_WIDTHS = ("projector", "code_layers", "code_projector", "decoder")
+_NOT_NEGATIVE: tuple[str, ...] = ("inv_weight", "equi_weight", "trans_weight", "weight_decay")
+_NOT_NEGATIVE += ("prediction_weight", "redundancy_weight", "teacher_momentum")
+_WIDTHS = ("projector", "code_layers", "code_projector", "label_layers", "decoder")
 
 
 @dataclass(frozen=True)
@@ -31,16 +38,23 @@ class Settings:
 
     size: int = 96
     transformations: tuple[str, ...] = ("crop", "jitter", "grey", "flip", "blur")
+    targets: tuple[str, ...] = ("crop", "jitter")  # what is labelled, or what a pair shares
 
     encoder: str = "resnet18"
     projector: tuple[int, ...] = (512, 512, 128)
     code_layers: tuple[int, ...] = (512, 512, 128)
     code_projector: tuple[int, ...] = (512, 512, 128)
+    label_layers: tuple[int, ...] = (512, 512)
 
+    base: str = "simclr"
+    predictor_width: int = 4096
+    teacher_momentum: float = 0.996
+    redundancy_weight: float = 0.0051
     temperature: float = 0.2
     inv_weight: float = 1.0
     equi_weight: float = 1.0
     trans_weight: float = 0.2
+    prediction_weight: float = 0.5
 
     batch_size: int = 256
     epochs: int = 200
@@ -65,6 +79,11 @@ class Settings:
         for field in fields(self):
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
 
+    @property
+    def labelled(self) -> list[str]:
+        """The targets that are links of the chain, in its order."""
+        return [name for name in self.transformations if name in self.targets]
+
 
 def _is_count(value: Any, least: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
@@ -87,6 +106,7 @@ def _checked(name: str, value: Any) -> Any:
         require(isinstance(value, Real) and math.isfinite(value), "a number")
         require(value > 0 or name not in _POSITIVE, "positive")
         require(value >= 0, "zero or more")
+        require(value <= 1 or name != "teacher_momentum", "at most 1")
         return float(value)
     if name in _WIDTHS:
         listed = isinstance(value, list | tuple) and len(value) > 0
@@ -94,7 +114,7 @@ def _checked(name: str, value: Any) -> Any:
         return tuple(map(int, value))
     if name == "pretrained":
         require(isinstance(value, bool), "True or False")
-    if name == "transformations":
+    if name in ("transformations", "targets"):
         require(isinstance(value, list | tuple), "a list of names, such as ['crop', 'flip']")
         return tuple(value)
     return value

@@ -1,17 +1,24 @@
-"""One file per method, and one line each in this table."""
+"""Every method has one line in this table."""
 
 from stlkit.methods.abcd import ABCD
 from stlkit.methods.autoencoder import Autoencoder
 from stlkit.methods.base import Method
 from stlkit.methods.drnet import DrNet
 from stlkit.methods.generator import FrozenCodeGenerator
+from stlkit.methods.implicit import ESSL, AugSelf
+from stlkit.methods.joint import JointEmbedding
+from stlkit.methods.labelled import SEN, SIE, EquiMod
 from stlkit.methods.lord import LORD
 from stlkit.methods.mlvae import MLVAE
-from stlkit.methods.simclr import SimCLR
 from stlkit.methods.stl import STL
 
 METHODS: dict[str, type[Method]] = {
-    "simclr": SimCLR,
+    **dict.fromkeys(("simclr", "byol", "simsiam", "barlow"), JointEmbedding),
+    "essl": ESSL,
+    "augself": AugSelf,
+    "sen": SEN,
+    "equimod": EquiMod,
+    "sie": SIE,
     "stl": STL,
     "abcd": ABCD,
     "autoencoder": Autoencoder,

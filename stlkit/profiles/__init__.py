@@ -1,6 +1,6 @@
 """Profiles set the scale of a run; presets vary its recipe. Both only override `Settings`."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from stlkit.errors import InputError, unknown
@@ -11,13 +11,11 @@ PROFILES = tuple(stl.PROFILES)
 PRESETS = tuple(stl.PRESETS | abcd.PRESETS)
 OVERRIDABLE = [
     f.name for f in fields(Settings) if f.name not in ("method", "profile", "frozen_hash")
-]
+] + ["augmix"]
 
-# What every method reads. The tables in `abcd` name the rest for each method of theirs.
+# What every method reads. The tables in `stl` and `abcd` name the rest.
 _SHARED = {"seed", "size", "batch_size", "epochs", "steps"}
 _SHARED |= {"optimizer", "schedule", "learning_rate", "weight_decay"}
-_OF_STL = {"encoder", "transformations", "projector", "code_layers", "code_projector"}
-_OF_STL |= {"temperature", "inv_weight", "equi_weight", "trans_weight"}
 
 
 def default_data(profile: str, method: str = "stl") -> str:
@@ -32,8 +30,11 @@ def choose_settings(
     """The settings that `train` starts from, before it fits the batch and length to the images."""
     if profile not in PROFILES:
         raise unknown("profile", profile, PROFILES)
-    recipe = abcd.recipe(method, profile) if method in abcd.PAPER else stl.PROFILES[profile]
-    read = _SHARED | (abcd.PAPER[method].keys() if method in abcd.PAPER else _OF_STL)
+    if method in abcd.PAPER:
+        recipe, read = abcd.recipe(method, profile), _SHARED | abcd.PAPER[method].keys()
+    else:
+        base = stl.base_of(method, overrides)
+        recipe, read = stl.recipe(method, profile, base), _SHARED | stl.settings_read(method, base)
     for name in overrides:
         if name not in OVERRIDABLE:
             raise unknown("setting", name, OVERRIDABLE)
@@ -45,7 +46,13 @@ def choose_settings(
         overrides["steps"] = None
     elif overrides.get("steps") is None:
         overrides.pop("steps", None)
+    augmix = overrides.pop("augmix", False)
+    if augmix not in (True, False):
+        raise InputError(f"augmix must be True or False; got {augmix!r}.")
     settings = Settings(method, profile, **recipe | _preset(method, profile, preset) | overrides)
+    if augmix:
+        settings = replace(settings, transformations=stl.with_augmix(settings.transformations))
+    stl.check_targets(settings)
     _check_encoder(settings, recipe.get("encoder"))
     return settings
 

@@ -2,6 +2,34 @@
 
 from typing import Any
 
+from stlkit.errors import InputError, unknown
+from stlkit.settings import Settings
+
+BASES = ("simclr", "byol", "simsiam", "barlow")
+_IMPLICIT = {"base", "inv_weight", "targets", "label_layers", "prediction_weight"}
+_EXPLICIT = {"base", "inv_weight", "targets", "equi_weight"}
+_OF_CODE = {"code_layers", "code_projector", "equi_weight", "trans_weight"}
+_OF_METHOD = {
+    **dict.fromkeys(BASES, {"inv_weight"}),
+    "simclr": {"inv_weight"} | _OF_CODE,  # accepted, so that one set of overrides suits STL too
+    **dict.fromkeys(("essl", "augself"), _IMPLICIT),
+    **dict.fromkeys(("equimod", "sie"), _EXPLICIT),
+    "sen": _EXPLICIT - {"inv_weight"},
+    "stl": _EXPLICIT | _OF_CODE,
+}
+_OF_BASE = {
+    "simclr": {"temperature"},
+    "byol": {"predictor_width", "teacher_momentum"},
+    "simsiam": {"predictor_width"},
+    "barlow": {"redundancy_weight"},
+}
+# The projector's layers and the predictor's hidden width: in App. E.2, small, and at smoke.
+_HEADS = {
+    "byol": [((4096, 256), 4096), ((512, 128), 512), ((32, 16), 32)],
+    "simsiam": [((2048, 2048), 512), ((512, 512), 128), ((32, 32), 16)],
+    "barlow": [((512, 2048), 1), ((256, 512), 1), ((32, 32), 1)],
+}
+
 _SMALL = {
     "size": 32,
     # At 32 px a blur looks like a mild crop, and hides the crop's size from the code.
@@ -42,3 +70,56 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps": None,
     },
 }
+
+
+def base_of(method: str, overrides: dict[str, Any]) -> str:
+    base = method if method in BASES else overrides.get("base", "simclr")
+    if base not in BASES:
+        raise unknown("base", base, BASES)
+    return base
+
+
+def settings_read(method: str, base: str) -> set[str]:
+    own = _OF_METHOD.get(method, _OF_METHOD["stl"])
+    return {"encoder", "transformations", "augmix", "projector"} | own | _OF_BASE[base]
+
+
+def recipe(method: str, profile: str, base: str) -> dict[str, Any]:
+    scale = {"smoke": 2, "quick": 1, "cpu": 1}.get(profile, 0)
+    chosen = PROFILES[profile] | {"base": base}
+    if method in ("essl", "augself"):  # as wide as f_T
+        chosen["label_layers"] = chosen.get("code_layers", Settings.code_layers)[:-1]
+    if base in _HEADS:
+        layers, hidden = _HEADS[base][scale]
+        chosen |= {"projector": layers, "code_projector": layers}
+        chosen |= {} if base == "barlow" else {"predictor_width": hidden}
+    if base == "byol" and scale:  # at 0.996 the teacher would lag a quarter of a short run
+        chosen["teacher_momentum"] = 0.99
+    return chosen
+
+
+def with_augmix(chain: tuple[str, ...]) -> tuple[str, ...]:
+    """AugMix goes right after the crop."""
+    place = chain.index("crop") + 1 if "crop" in chain else 0
+    return chain if "augmix" in chain else (*chain[:place], "augmix", *chain[place:])
+
+
+def check_targets(settings: Settings) -> None:
+    method, chain = settings.method, settings.transformations
+    possible = [*Settings.transformations, *["rotation"] * (method == "essl")]
+    for name in settings.targets:
+        if name not in possible:
+            raise unknown(f"target for {method}", name, possible)
+    if method not in _OF_METHOD or method in (*BASES, "stl"):
+        return
+    if unlabelled := [name for name in chain if name == "augmix"]:
+        raise InputError(
+            f"{method} learns from a label for each transformation, and {unlabelled[0]} has none: "
+            "it mixes random chains of operations, which no short vector describes. Use stl, "
+            "which needs no labels, or simclr."
+        )
+    if not settings.labelled and "rotation" not in settings.targets:
+        raise InputError(
+            f"{method} needs a label to learn from, but none of its targets "
+            f"{list(settings.targets)} is among the transformations {list(chain)}. Add one."
+        )

@@ -18,9 +18,10 @@ from stlkit.errors import InputError
 from stlkit.methods import METHODS
 from stlkit.methods.autoencoder import Autoencoder
 from stlkit.methods.base import Batch
+from stlkit.methods.explicit import Explicit
 from stlkit.methods.generative import Translator
-from stlkit.methods.simclr import SimCLR
 from stlkit.methods.stl import STL
+from stlkit.profiles.stl import BASES
 from stlkit.storage import SHIPPED_WEIGHTS, atomic_write
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from stlkit.training.devices import choose_device
@@ -88,7 +89,7 @@ class Run:
         real features: training compares the two only through ``model.g_equi``, which gives each
         its own batch statistics. Its running statistics mix the two, and suit neither.
         """
-        phi = self._stl().phi
+        phi = self._part(Explicit, "no transformation code", "an stl run").phi
         _, width, code_width = phi.weight.shape
         code = torch.atleast_2d(code)
         fitting = ((1, code_width), (len(features), code_width))
@@ -137,7 +138,11 @@ class Run:
 
         As in training, batch norm uses the batch's own statistics. The model is not changed.
         """
-        self._part(STL | SimCLR, "no loss of two views alone", "an stl or simclr run")
+        if self.settings.method not in ("stl", *BASES):
+            raise InputError(
+                f"A run of {self.settings.method} has no loss of two views alone. Use an stl or "
+                "simclr run."
+            )
         count = len(first)
         if count != len(second) or count < 2 or (self.model.aligned and count % 2):
             raise InputError(

@@ -70,7 +70,7 @@ class Stepper:
         self.model.before_step(step)
         scale = self.model.learning_rate_scale(step)
         for group, rate in zip(self._groups(), self.rates):
-            group["lr"] = rate * scale
+            group["lr"] = rate if group.get("constant") else rate * scale
         try:
             logged = self._gradients(step)
         except torch._dynamo.exc.TorchDynamoException as error:

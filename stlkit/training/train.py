@@ -51,7 +51,9 @@ def train(
     """Train a method, or continue the run that `out` holds.
 
     Args:
-        method: ``"stl"`` or ``"simclr"``; or, from the second paper, ``"abcd"``, ``"lord"``,
+        method: ``"stl"``; its bases ``"simclr"``, ``"byol"``, ``"simsiam"`` and ``"barlow"``;
+            its rivals ``"essl"``, ``"augself"``, ``"sen"``, ``"equimod"`` and ``"sie"``; or, from
+            the second paper, ``"abcd"``, ``"lord"``,
             ``"drnet"``, ``"mlvae"``, ``"autoencoder"`` or ``"generator"``.
         images: `Images`, or a source for `load_images`. By default, the profile's data.
         profile: The scale: ``"smoke"``, ``"quick"``, ``"cpu"``, ``"colab"`` or ``"paper"``.

@@ -1,13 +1,13 @@
 """The chain of random transformations that makes a view."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
 
 from stlkit.errors import InputError, unknown
-from stlkit.transforms import colour, sampling, spatial
+from stlkit.transforms import augmix, colour, sampling, spatial
 from stlkit.transforms.rows import apply_to_, can_branch
 
 # On a CPU, pieces of this many values stay in the cache from one operation to the next.
@@ -29,6 +29,7 @@ TRANSFORMATIONS = {
     "blur": Transformation(
         sampling.blur_sigmas, lambda x, sigma: apply_to_(sigma > 0, spatial.blur, x, sigma), False
     ),
+    "augmix": Transformation(augmix.sample, augmix.augmix, shared=True),
 }
 
 
@@ -40,24 +41,33 @@ class Augmentation:
     """A chain of random transformations whose draws can be kept, inspected and replayed.
 
     Args:
-        names: The links of the chain, in order. The default is the paper's chain.
+        names: The links of the chain, in order. The default is the paper's chain, to which
+            ``"augmix"`` can be added.
+        shared: The links that the images of an aligned pair share. By default, all but flip
+            and blur.
     """
 
-    def __init__(self, names: Sequence[str] = tuple(TRANSFORMATIONS)) -> None:
+    def __init__(
+        self,
+        names: Sequence[str] = ("crop", "jitter", "grey", "flip", "blur"),
+        *,
+        shared: Collection[str] | None = None,
+    ) -> None:
         for name in names:
             if name not in TRANSFORMATIONS:
                 raise unknown("transformation", name, TRANSFORMATIONS)
         if len(set(names)) < len(names):
             raise InputError(f"Name each transformation once; got {list(names)}.")
         self._links = {name: TRANSFORMATIONS[name] for name in names}
+        self._shared = [n for n in names if self._links[n].shared] if shared is None else shared
 
     def sample(
         self, count: int, size: int, generator: Generator | None = None, *, aligned: bool = False
     ) -> dict[str, Tensor]:
         """Draw parameters for `count` images of `size` pixels.
 
-        With `aligned`, images 0 and 1 share their crop, jitter and grey, as do 2 and 3, and so
-        on (the paper's Fig. 3). Flip and blur are always drawn per image.
+        With `aligned`, images 0 and 1 get the same draws of the shared links, as do 2 and 3, and
+        so on (the paper's Fig. 3).
 
         Returns:
             A tensor with one row per image under each name. ``crop`` has top, left, height
@@ -67,7 +77,7 @@ class Augmentation:
         """
         draws = {}
         for name, link in self._links.items():
-            if aligned and link.shared:
+            if aligned and name in self._shared:
                 per_pair = link.sample((count + 1) // 2, size, generator)
                 draws[name] = per_pair.repeat_interleave(2, dim=0)[:count]
             else:

@@ -18,7 +18,7 @@ def _column(pixels: Tensor, value: Tensor | float) -> Tensor:
     return per_image(pixels, value)[:, None, None, None]
 
 
-def _blend(pixels: Tensor, factors: Tensor) -> Tensor:
+def blend(pixels: Tensor, factors: Tensor) -> Tensor:
     """Brightness, contrast or saturation: in each row of `factors` (N, 3), at most one is not 1.
 
     All three scale the distance from an anchor: black, the mean grey, or each pixel's grey.
@@ -32,7 +32,7 @@ def _blend(pixels: Tensor, factors: Tensor) -> Tensor:
 
 
 def _blend_one(pixels: Tensor, factor: Tensor | float, place: int) -> Tensor:
-    return _blend(pixels, F.pad(per_image(pixels, factor)[:, None], (place, 2 - place), value=1))
+    return blend(pixels, F.pad(per_image(pixels, factor)[:, None], (place, 2 - place), value=1))
 
 
 def brightness(pixels: Tensor, factor: Tensor | float) -> Tensor:
@@ -86,8 +86,8 @@ def jitter_(pixels: Tensor, parameters: Tensor) -> Tensor:
     before, after = has_effect & ~hue_done, has_effect & hue_done
     # Hue costs the most, so every image waits until all can take it in a single pass.
     for slot in (0, 1, 2):
-        pixels = apply_to_(before[:, slot], _blend, pixels, stages[:, slot])
+        pixels = apply_to_(before[:, slot], blend, pixels, stages[:, slot])
     pixels = apply_to_(turns != 0, hue, pixels, turns)
     for slot in (1, 2, 3):
-        pixels = apply_to_(after[:, slot], _blend, pixels, stages[:, slot])
+        pixels = apply_to_(after[:, slot], blend, pixels, stages[:, slot])
     return pixels

@@ -1,12 +1,10 @@
-"""InfoNCE over the batches of all processes."""
+"""Embeddings from the batches of all processes."""
 
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-from stlkit.losses import info_nce
 
 
 class _Gather(torch.autograd.Function):
@@ -25,8 +23,8 @@ class _Gather(torch.autograd.Function):
         return gradient.chunk(processes)[dist.get_rank()] * processes
 
 
-def contrast(a: Tensor, b: Tensor, temperature: float) -> Tensor:
-    """`info_nce` with the negatives of every process, so that their number changes nothing."""
+def gathered(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows of every process, so that a loss over the batch does not depend on their number."""
     if dist.is_available() and dist.is_initialized():
         a, b = _Gather.apply(torch.stack([a, b], dim=1).float()).unbind(1)
-    return info_nce(a, b, temperature)
+    return a, b
