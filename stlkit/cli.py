@@ -51,12 +51,17 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--out", help="default: runs/METHOD-PROFILE-DATA-seedSEED")
 
     reproduce = command("reproduce", _reproduce, "run an experiment and write its records", "cpu")
-    reproduce.add_argument("experiment", help="such as stl-fig1, stl-1, or abcd-1 to abcd-5")
+    reproduce.add_argument("experiment", help="such as stl-1 to stl-9, stl-11, or abcd-1 to abcd-5")
     reproduce.add_argument("--data", help=data_help)
+    reproduce.add_argument(
+        "--transfer", nargs="+", metavar="DATA", help="the sets that an STL table transfers to"
+    )
     reproduce.add_argument(
         "--out", type=Path, default=Path("runs/records"), help="default: runs/records"
     )
-    reproduce.add_argument("--dry-run", action="store_true", help="only list the runs")
+    reproduce.add_argument(
+        "--dry-run", action="store_true", help="only list the runs and their cost"
+    )
     return parser
 
 
@@ -82,7 +87,8 @@ def _train(options: argparse.Namespace) -> None:
 def _reproduce(options: argparse.Namespace) -> None:
     from stlkit.reproduce import reproduce
 
-    reproduce(options.experiment, options.profile, options.data, options.out, options.dry_run)
+    flags = (options.profile, options.data, options.out, options.dry_run, options.transfer)
+    reproduce(options.experiment, *flags)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

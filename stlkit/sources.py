@@ -9,6 +9,12 @@ from stlkit.storage import data_folder
 
 EMBEDDED_SETS = ("photos", "toys")
 PUBLIC_SETS = {"stl10": "STL10", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
+# Each name, and the STL paper's name for the set.
+LISTED_SETS = {
+    **{"food101": "Food", "mit67": "MIT67", "pets": "Pets", "flowers102": "Flowers"},
+    **{"caltech101": "Caltech101", "stanford_cars": "Cars", "aircraft": "Aircraft", "dtd": "DTD"},
+    **{"sun397": "SUN397", "imagenet100": "ImageNet100"},
+}
 NATIVE_SETS = ("cars3d", "smallnorb", "celeba", "edges2shoes")
 ARCHIVE_SUFFIXES = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip")
 
@@ -28,9 +34,12 @@ def locate(source: Source) -> str | Path:
     for path in (Path(source).expanduser(), *stored):
         if path.exists():
             return path
+    if isinstance(source, str) and source in LISTED_SETS:  # a folder of that name comes first
+        return source
     raise InputError(
         f"Found no folder or archive {os.fspath(source)!r}, in {Path.cwd()} or in {data_folder()} "
-        f"(which STLKIT_DATA sets). Pass a path that exists, or one of: {', '.join(names)}."
+        f"(which STLKIT_DATA sets). Pass a path that exists, or one of: "
+        f"{', '.join([*names, *LISTED_SETS])}."
     )
 
 
@@ -41,3 +50,11 @@ def source_name(source: str | Path) -> str:
     name = source.resolve().name
     suffix = next((suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), "")
     return name[: len(name) - len(suffix)] or "images"
+
+
+def paper_name(name: str) -> str:
+    """The STL paper's name for a set or a part of it, such as dtd_subset; or else `name`."""
+    for known, printed in (PUBLIC_SETS | LISTED_SETS).items():
+        if name == known or name.startswith(f"{known}_"):
+            return printed
+    return name

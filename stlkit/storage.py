@@ -28,6 +28,11 @@ def data_folder() -> Path:
     return Path(os.environ.get("STLKIT_DATA") or cache_folder() / "data").expanduser()
 
 
+def official_folder() -> Path:
+    """Where the transfer sets are unpacked, clear of any folders of the user's by their names."""
+    return data_folder() / "official"
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the name `path` only once all of it is on disk."""

@@ -1,6 +1,17 @@
 """Images from folders, archives, public sets and the two embedded sets."""
 
+from stlkit.data.boxes import Scene, Scenes, load_scenes
 from stlkit.data.images import Images
 from stlkit.data.load import load_images, load_train_and_test
+from stlkit.data.tasks import Task, load_task
 
-__all__ = ["Images", "load_images", "load_train_and_test"]
+__all__ = [
+    "Images",
+    "Scene",
+    "Scenes",
+    "Task",
+    "load_images",
+    "load_scenes",
+    "load_task",
+    "load_train_and_test",
+]

@@ -8,12 +8,13 @@ from stlkit.console import warn
 from stlkit.data.folders import load_folder
 from stlkit.data.images import Images
 from stlkit.data.layout import MissingSplit
+from stlkit.data.listed import load_listed
 from stlkit.data.native.downloads import fetch
 from stlkit.data.photos import load_photos
 from stlkit.data.public import load_public
 from stlkit.data.toys import load_toys
 from stlkit.errors import InputError
-from stlkit.sources import NATIVE_SETS, Source, locate
+from stlkit.sources import LISTED_SETS, NATIVE_SETS, Source, locate
 
 _EMBEDDED = {"photos": load_photos, "toys": load_toys}
 _LISTED = 10
@@ -27,11 +28,12 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
     Args:
         source: A folder, a zip or tar archive, or a name: ``"photos"``, ``"toys"``,
             ``"stl10"``, ``"cifar10"``, ``"cifar100"``, ``"cars3d"``, ``"smallnorb"``,
-            ``"celeba"``, ``"edges2shoes"``, or that of a folder or archive in ``STLKIT_DATA``.
+            ``"celeba"``, ``"edges2shoes"``, that of a folder or archive in ``STLKIT_DATA``, or
+            that of a transfer set such as ``"flowers102"``.
         split: ``"train"`` (the default), ``"val"`` or ``"test"``. A source without splits is
             all training images.
         size: The side in pixels. By default images keep their size if they share one, and are
-            otherwise brought to 96 px. The last four named sets come at 64 px.
+            otherwise brought to 96 px. The four sets of the second paper come at 64 px.
     """
     if size is not None and (not isinstance(size, Integral) or isinstance(size, bool) or size < 1):
         raise InputError(f"size must be a whole number of pixels, such as 32; got {size!r}.")
@@ -40,6 +42,8 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
         images, enlarged = load_folder(found, split, size)
     elif found in _EMBEDDED:
         images, enlarged = _EMBEDDED[found](split, size)
+    elif found in LISTED_SETS:
+        images, enlarged = load_listed(found, split, size)
     elif found in NATIVE_SETS:
         images, enlarged = load_folder(fetch(found), split, size)
         images = replace(images, name=found)

@@ -18,7 +18,7 @@ from stlkit.errors import InputError
 from stlkit.sources import PUBLIC_SETS
 from stlkit.storage import cache_folder, data_folder, locked
 
-_FAILURES = (
+DOWNLOAD_FAILURES = (
     *(OSError, RuntimeError, EOFError, HTTPException),
     *(tarfile.TarError, zlib.error, pickle.UnpicklingError),
 )
@@ -60,7 +60,7 @@ def _fetch(name: str, **part: Any) -> Any:
     try:
         with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
             return reader(str(folder), download=True, **part)
-    except _FAILURES as error:
+    except DOWNLOAD_FAILURES as error:
         raise InputError(
             f"Could not get {name}: {error}\nDownload {reader.url} by hand (its MD5 is "
             f"{reader.tgz_md5}), save it as {folder / reader.filename}, and run again. "

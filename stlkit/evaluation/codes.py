@@ -11,8 +11,10 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from stlkit.data import Images
 from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
+from stlkit.methods.labelled import SEN
 from stlkit.training import Run
-from stlkit.transforms import TYPES, sample_pairs
+from stlkit.transforms import TYPES, Augmentation, sample_pairs
+from stlkit.transforms.labels import unchanged
 
 NEIGHBOURS = 10
 
@@ -39,7 +41,8 @@ def transformation_codes(
 ) -> Codes:
     """Transform each image in one random way at a time, and encode the pairs.
 
-    The same `seed` gives the same pairs, so that runs can be compared pair by pair.
+    The same `seed` gives the same pairs, so that runs can be compared pair by pair. The code of
+    SEN, EquiMod and SIE is the label that they are given.
     """
     if len(images) == 0 or pairs_per_image < 1:
         raise InputError("Codes need at least one image, and one pair per image.")
@@ -48,7 +51,10 @@ def transformation_codes(
     for _ in range(pairs_per_image):
         for batch in float_batches(images, run.settings.size):
             pairs = sample_pairs(batch, generator)
-            code = run.encode_transformation(pairs.before, pairs.after)
+            if isinstance(run.model, SEN):
+                code = run.model.label(unchanged(len(batch)), pairs.draws)
+            else:
+                code = run.encode_transformation(pairs.before, pairs.after)
             parts.append((code, pairs.types, pairs.intensity))
     vectors, types, intensity = (torch.cat(column).numpy() for column in zip(*parts))
     image = np.tile(np.arange(len(images)), pairs_per_image)
@@ -86,3 +92,25 @@ def score_codes(codes: Codes, *, seed: int = 0) -> pd.Series:
         # A constant prediction orders nothing, and has no ρ.
         scores[name] = spearmanr(predicted, codes.intensity[asked])[0] if np.ptp(predicted) else 0.0
     return pd.Series(scores)
+
+
+def image_dependence(
+    run: Run, images: Images, *, transformations: int = 32, seed: int = 0
+) -> float:
+    """The share of the code's variance that is left when the transformation is held fixed.
+
+    Up to 128 images all get the same pairs of crop and jitter. The result is 0 for a code that
+    depends on the transformation alone, and near 1 for one that ignores it.
+    """
+    if len(images) < 2 or transformations < 2:
+        raise InputError("A variance needs two images and two transformations, or more.")
+    generator, chain = torch.Generator().manual_seed(seed), Augmentation(["crop", "jitter"])
+    some = images.pixels[torch.randperm(len(images), generator=generator)[:128]]
+    pixels = torch.cat([*float_batches(some, run.settings.size)])
+
+    def view() -> torch.Tensor:
+        draws = chain.sample(1, run.settings.size, generator)
+        return chain.apply(pixels, {name: row[[0] * len(pixels)] for name, row in draws.items()})
+
+    codes = torch.stack([run.encode_transformation(view(), view()) for _ in range(transformations)])
+    return (codes.var(1).mean() / codes.flatten(0, 1).var(0).mean()).item()

@@ -15,7 +15,7 @@ Encoder = Run | Callable[[Tensor], Tensor]
 
 
 @torch.no_grad()
-def features_of(encoder: Encoder, images: Images) -> np.ndarray:
+def features_of(encoder: Encoder, images: Images | Tensor) -> np.ndarray:
     encode = encoder.encode if isinstance(encoder, Run) else encoder
     features = torch.cat([torch.as_tensor(encode(batch)).cpu() for batch in float_batches(images)])
     if features.ndim != 2 or len(features) != len(images) or not features.isfinite().all():

@@ -33,7 +33,8 @@ def linear_probe(
         factor: A column of ``factors`` to predict in place of the label.
         seed: Chooses the validation part.
     """
-    features, labels, test_features, test_labels = _labelled_features(encoder, train, test, factor)
+    parts = labelled_features(encoder, train, test, factor=factor)
+    (features, labels), (test_features, test_labels) = parts
     scaler = StandardScaler().fit(features)
     features, test_features = scaler.transform(features), scaler.transform(test_features)
     held = hold_out(labels, 0.2, seed)
@@ -59,7 +60,8 @@ def knn_probe(
 
     Nearer neighbours count for more. The other arguments are those of `linear_probe`.
     """
-    features, labels, test_features, test_labels = _labelled_features(encoder, train, test, factor)
+    parts = labelled_features(encoder, train, test, factor=factor)
+    (features, labels), (test_features, test_labels) = parts
     classifier = KNeighborsClassifier(min(k, len(labels)), metric="cosine", weights="distance")
     return float(classifier.fit(features, labels).score(test_features, test_labels))
 
@@ -83,20 +85,24 @@ def _targets(images: Images, factor: str | None) -> pd.Series:
     )
 
 
-def _labelled_features(
-    encoder: Encoder, train: Images, test: Images, factor: str | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    targets = pd.concat([_targets(train, factor), _targets(test, factor)])
-    labels, test_labels = np.split(pd.factorize(targets, sort=True)[0], [len(train)])
-    known, test_known = labels != UNLABELLED, test_labels != UNLABELLED
-    classes, shared = np.unique(labels[known]), np.isin(test_labels[test_known], labels)
-    if len(classes) < 2 or not shared.any():
-        raise InputError(
-            f"A probe needs two or more classes, and test images of those classes. {train.name} "
-            f"has {len(classes)}, which cover {shared.sum()} of the {len(test)} test images."
-        )
-    features, test_features = (
-        features_of(encoder, train[known]),
-        features_of(encoder, test[test_known]),
-    )
-    return features, labels[known], test_features, test_labels[test_known]
+def labelled_features(
+    encoder: Encoder, train: Images, *held_out: Images, factor: str | None = None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The features and the labels of each part's labelled images, numbered alike."""
+    parts = (train, *held_out)
+    targets = pd.concat([_targets(part, factor) for part in parts])
+    ends = np.cumsum([len(part) for part in parts])
+    labels = np.split(pd.factorize(targets, sort=True)[0], ends[:-1])
+    classes = np.setdiff1d(labels[0], UNLABELLED)
+    for asked in labels[1:]:
+        if len(classes) < 2 or not np.isin(asked, classes).any():
+            raise InputError(
+                f"A probe needs two or more classes, and test images of those classes. "
+                f"{train.name} has {len(classes)}, which cover {np.isin(asked, classes).sum()} of "
+                f"the {len(asked)} test images."
+            )
+    known = [each != UNLABELLED for each in labels]
+    return [
+        (features_of(encoder, part if mask.all() else part[mask]), each[mask])
+        for part, each, mask in zip(parts, labels, known)
+    ]

@@ -19,6 +19,9 @@ class SEN(Explicit):
         self.phi = Hypernetwork(1 + sum(WIDTHS[name] for name in self.settings.labelled), width)
 
     def describe(self, before: Tensor, after: Tensor, first: Drawn, second: Drawn) -> Tensor:
+        return self.label(first, second)
+
+    def label(self, first: Drawn, second: Drawn) -> Tensor:
         delta = relative_labels(first, second, self.settings.labelled, self.settings.size)
         # φ is linear in its code, so without the 1 "no change" would be the zero map.
         return F.pad(torch.cat([*delta.values()], dim=1), (0, 1), value=1)

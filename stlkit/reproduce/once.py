@@ -13,6 +13,7 @@ from stlkit.data.images import summarise
 from stlkit.errors import InputError
 from stlkit.results.records import read_record, write_record
 from stlkit.settings import Settings
+from stlkit.training import devices, processes
 from stlkit.training.checkpoints import stored_settings
 
 Record = dict[str, Any]
@@ -32,11 +33,13 @@ def once(
         part.factors.to_csv(index=False) for part in (images, test) if part.factors is not None
     ]
     factors = hashlib.sha256("".join(tables).encode()).hexdigest()[:16] if tables else None
-    if not path.exists():
-        data["factors"] = factors
-        write_record(path, experiment, settings=asdict(settings), data=data, **rounded(measure()))
-        return read_record(path)
-    record = read_record(path)
+    processes.join(devices.choose_device())
+    if not processes.from_first(path.exists):
+        facts: dict[str, Any] = {"settings": asdict(settings), "data": data | {"factors": factors}}
+        facts |= rounded(measure())
+        processes.from_first(lambda: write_record(path, experiment, **facts))
+        return processes.from_first(lambda: read_record(path))
+    record = processes.from_first(lambda: read_record(path))
     recorded = dict(record["data"])
     scored_with = recorded.pop("factors", factors)  # that entry is optional
     if recorded == data and scored_with != factors:

@@ -36,6 +36,10 @@ def write_record(
         "seconds": round(seconds, 1),
         "metrics": metrics,
     }
+    save_record(path, record)
+
+
+def save_record(path: Path, record: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(json.dumps(record, indent=1, allow_nan=False).encode() + b"\n")
@@ -57,14 +61,16 @@ def load_records(
 
     Args:
         experiment: A name that ``stlkit reproduce`` takes, such as ``"stl-fig1"``. The models
-            behind the ABCD paper's tables are shared among them, and are all under ``"abcd"``.
+            behind each paper's tables are shared among them, and are all under ``"stl"`` and
+            ``"abcd"``.
         folder: The ``--out`` folder of that command. By default, the records that ship.
     """
     home = Path(folder) if folder else RESULTS / "records"
     records = [read_record(path) for path in sorted(home.glob("*.json"))]
     found = [record for record in records if record["experiment"] == experiment]
     if not found:
-        command = f"stlkit reproduce {'abcd-3' if experiment == 'abcd' else experiment}"
+        table = {"abcd": "abcd-3", "stl": "stl-11"}.get(experiment, experiment)
+        command = f"stlkit reproduce {table}"
         raise InputError(f"{home} has no record of {experiment!r}. `{command}` writes them.")
     return found
 

@@ -9,9 +9,7 @@ from stlkit.storage import RESULTS
 
 
 def paper_table(name: str) -> pd.DataFrame:
-    """A table as printed in its paper: ``"stl-1"``, ``"stl-5"``, ``"stl-11"``, or ``"abcd-1"``
-    to ``"abcd-8"``.
-    """
+    """A table as printed: ``"stl-1"`` to ``"stl-11"``, ``"abcd-1"`` to ``"abcd-8"``."""
     files = {}
     for path in sorted((RESULTS / "papers").glob("*.csv")):
         paper, table = path.stem.split("_")[:2]
@@ -21,17 +19,35 @@ def paper_table(name: str) -> pd.DataFrame:
     return pd.read_csv(files[name])
 
 
-def scores_table(records: list[dict[str, Any]]) -> pd.DataFrame:
-    """A row for each record of ``"abcd"``: its model, data, seed, minutes and scores."""
-    return pd.DataFrame(
-        {
-            "model": record["label"],
-            "data": record["data"]["name"],
-            "seed": record["settings"]["seed"],
-        }
-        | {"minutes": record["seconds"] / 60, **record["metrics"]["scores"]}
-        for record in records
-    )
+def scores_table(records: list[dict[str, Any]], part: str = "scores") -> pd.DataFrame:
+    """The model, data, seed and minutes of each record that has `part`, and that part's scores.
+
+    The records of ``"abcd"`` have ``scores``. Those of ``"stl"`` have ``training``, and by their
+    table ``prediction`` and ``codes``, or several rows of ``transfer``, ``equivariance`` and
+    ``laws``.
+    """
+    rows = []
+    for record in records:
+        facts = {"model": record["label"], "data": record["data"]["name"]}
+        facts |= {"seed": record["settings"]["seed"], "minutes": record["seconds"] / 60}
+        scores = record["metrics"].get(part, [])
+        rows += [facts | row for row in (scores if isinstance(scores, list) else [scores])]
+    return pd.DataFrame(rows)
+
+
+def transfer_table(records: list[dict[str, Any]]) -> pd.DataFrame:
+    """Linear accuracies in %, a row for each record of ``"stl"`` that has any.
+
+    The columns are ``model``, ``seed``, ``in-domain``, each transfer set by its own name, and
+    ``mean``, which is over the transfer sets and is missing where one of them is.
+    """
+    scores = scores_table(records, "transfer")
+    scores["set"] = scores["set"].mask(scores["set"] == scores["data"], "in-domain")
+    table = 100 * scores.pivot_table("accuracy", ["model", "seed"], "set", sort=False)
+    outside = table.drop(columns="in-domain", errors="ignore")
+    if len(outside.columns):
+        table["mean"] = outside.mean(axis=1, skipna=False)
+    return table.rename_axis(columns=None).reset_index()
 
 
 def over_seeds(scores: pd.DataFrame, by: str | list[str], decimals: int = 2) -> pd.DataFrame:

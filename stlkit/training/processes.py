@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -29,7 +30,9 @@ def join(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not _joined():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # The others wait while the first scores a run, which can take hours.
+        backend, patience = "nccl" if device.type == "cuda" else "gloo", timedelta(hours=12)
+        dist.init_process_group(backend, timeout=patience)
         atexit.register(_leave)
 
 

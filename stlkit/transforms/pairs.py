@@ -1,11 +1,12 @@
 """Pairs of a clean image and a copy with one transformation: the probes of the paper's Fig. 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from stlkit.transforms import colour, sampling, spatial
+from stlkit.transforms.labels import unchanged
 
 TYPES = ("crop", "brightness", "contrast", "saturation", "hue")
 RANGES = (sampling.CROP_AREA, *[sampling.JITTER_FACTOR] * 3, sampling.JITTER_TURNS)
@@ -20,12 +21,14 @@ class Pairs:
         after: The transformed images.
         types: Each transformation's place in ``TYPES``.
         intensity: The crop's area, the factor, or the hue's signed turns.
+        draws: The same, as `Augmentation` would have drawn it.
     """
 
     before: Tensor
     after: Tensor
     types: Tensor
     intensity: Tensor
+    draws: dict[str, Tensor] = field(default_factory=dict)
 
 
 def sample_pairs(pixels: Tensor, generator: torch.Generator | None = None) -> Pairs:
@@ -33,7 +36,7 @@ def sample_pairs(pixels: Tensor, generator: torch.Generator | None = None) -> Pa
     before = pixels / 255 if pixels.dtype == torch.uint8 else pixels
     after = torch.empty_like(before)
     types = torch.randint(len(TYPES), (len(before),), generator=generator)
-    intensity = torch.empty(len(before))
+    intensity, draws = torch.empty(len(before)), unchanged(len(before))
     for index, name in enumerate(TYPES):
         rows = (types == index).nonzero()[:, 0]
         if len(rows) == 0:
@@ -41,8 +44,10 @@ def sample_pairs(pixels: Tensor, generator: torch.Generator | None = None) -> Pa
         if name == "crop":
             boxes = sampling.crop_boxes(len(rows), before.shape[-1], generator)
             intensity[rows] = boxes[:, 2] * boxes[:, 3]
+            draws["crop"][rows] = boxes
             after[rows] = spatial.resized_crop(before[rows], boxes)
         else:
             intensity[rows] = sampling.uniform(RANGES[index], generator, len(rows))
+            draws["jitter"][rows, index - 1] = intensity[rows]
             after[rows] = getattr(colour, name)(before[rows], intensity[rows])
-    return Pairs(before, after, types, intensity)
+    return Pairs(before, after, types, intensity, draws)

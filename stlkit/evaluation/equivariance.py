@@ -1,0 +1,148 @@
+"""Table 6 of the STL paper, and the laws of a group action: does φ do what the image does?"""
+
+from collections.abc import Callable
+from itertools import permutations
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from stlkit.data import Images
+from stlkit.data.batches import float_batches
+from stlkit.errors import InputError
+from stlkit.evaluation.space import Drawn, EquivariantSpace
+from stlkit.transforms import TYPES, Augmentation, sampling
+from stlkit.transforms.labels import labels, unchanged
+
+FAMILIES = {"crop": ("crop",), "colour": ("jitter",), "all": ("crop", "jitter")}
+RUNGS = 7
+_CHAIN = ("crop", "jitter")
+
+
+def score_equivariance(
+    space: EquivariantSpace, images: Images, *, transformations: int = 60, seed: int = 0
+) -> pd.DataFrame:
+    """Predict each of an image's views from the clean image, and rank its real views by cosine.
+
+    All images get the same transformations. The code always comes from another image.
+
+    Returns:
+        A row for each family (``crop``, ``colour``, ``all``) and predictor: ``φ``; ``identity``,
+        which answers with the clean image; and ``offset``, which adds the change in the other
+        image's features. ``mrr`` is the mean reciprocal rank of the true view, ``hit1`` and
+        ``hit5`` are the shares of ranks up to 1 and 5, and ``pre`` is the mean squared error
+        between the labels of the first-ranked view and of the true one.
+    """
+    generator, size = torch.Generator().manual_seed(seed), space.run.settings.size
+    scores = {}
+    for family, names in FAMILIES.items():
+        draws = unchanged(transformations)
+        if "crop" in names:
+            draws["crop"] = sampling.crop_boxes(transformations, size, generator)
+        if "jitter" in names:
+            draws["jitter"] = sampling.jitters(transformations, size, generator, chance=1)
+        truth = torch.cat([*labels(draws, names, size).values()], dim=1)
+        views, clean = _Views(space, images, draws), _Views(space, images, unchanged(1))
+        start, real = space.part(clean.features[0]), space.real(space.part(views.features))
+        moved = [space.move(clean.code(0, views, to), start) for to in range(transformations)]
+        change = space.part(views.features) - start
+        predictions = {
+            "φ": space.predicted(torch.stack(moved)),
+            "identity": space.real(start).expand_as(real),
+            "offset": space.real(start + change.roll(1, dims=1)),
+        }
+        for name, predicted in predictions.items():
+            similarity = torch.einsum("tnk,vnk->ntv", predicted, real)
+            order = similarity.argsort(dim=2, descending=True, stable=True)  # ties score chance
+            ranks = 1 + (order == torch.arange(transformations)[:, None]).byte().argmax(2)
+            figures = {"mrr": 1 / ranks, "hit1": ranks <= 1, "hit5": ranks <= 5}
+            figures["pre"] = (truth[order[:, :, 0]] - truth).square()
+            scores[family, name] = {key: x.float().mean().item() for key, x in figures.items()}
+    return pd.DataFrame(scores).T.rename_axis(["family", "predictor"])
+
+
+def ladder(kind: str) -> dict[str, Tensor]:
+    """The draws of seven views, each made from the one before by the same transformation."""
+    draws, steps = unchanged(RUNGS), torch.linspace(-1, 1, RUNGS)
+    if kind == "crop":
+        side = sampling.CROP_AREA[0] ** ((1 + steps) / 4)
+        draws["crop"] = torch.stack([(1 - side) / 2, (1 - side) / 2, side, side], dim=1)
+    else:
+        values = steps * sampling.JITTER_TURNS[1] if kind == "hue" else 1.4**steps
+        draws["jitter"][:, TYPES.index(kind) - 1] = values
+    return draws
+
+
+def score_group_laws(space: EquivariantSpace, images: Images) -> pd.DataFrame:
+    """Walk with φ along a ladder of seven views of each image, from the middle rung.
+
+    ``identity`` stays there, ``one move`` goes to another rung, ``inverse`` goes there and back,
+    and ``composition`` goes there and on to a third. Codes come from another image.
+
+    Returns:
+        A row for each type, walk and predictor: ``φ``; ``φ, rescaled``, which brings the output
+        of the first move to the scale of real features; and ``identity``, which never moves.
+        ``rungs off`` is how far the nearest of the image's own views lies from the goal, and
+        ``same image`` is how often, among all images on the goal's rung, its own is nearest.
+    """
+    scores = {}
+    middle = RUNGS // 2
+    others = [rung for rung in range(RUNGS) if rung != middle]
+    walks: dict[str, list[tuple[int, ...]]] = {
+        "identity": [(middle,)],
+        "one move": [(rung,) for rung in others],
+        "inverse": [(rung, middle) for rung in others],
+        "composition": list(permutations(others, 2)),
+    }
+    between: dict[str, Callable[[Tensor], Tensor]] = {
+        "φ": torch.clone,
+        "φ, rescaled": space.rescale,
+    }
+    for kind in TYPES:
+        views = _Views(space, images, ladder(kind))
+        start, real = space.part(views.features[middle]), space.real(space.part(views.features))
+        for law, paths in walks.items():
+            ends = {"identity": [real[middle]] * len(paths)}
+            for name, adjust in between.items():
+                ends[name] = [space.predicted(views.walk(start, middle, p, adjust)) for p in paths]
+            goals = torch.tensor([path[-1] for path in paths])
+            for name, end in ends.items():
+                rung = torch.einsum("pnk,rnk->pnr", torch.stack(end), real).argmax(2)
+                image = (torch.stack(end) @ real[goals].mT).argmax(2)
+                scores[kind, law, name] = {
+                    "rungs off": (rung - goals[:, None]).abs().float().mean().item(),
+                    "same image": (image == torch.arange(len(images))).float().mean().item(),
+                }
+    return pd.DataFrame(scores).T.rename_axis(["type", "walk", "predictor"])
+
+
+class _Views:
+    """The features (views, images, d) of all images under each row of `draws`."""
+
+    def __init__(self, space: EquivariantSpace, images: Images, draws: Drawn) -> None:
+        if len(images) < 2:
+            raise InputError("The code must come from another image, so give two or more.")
+        self.space, self.draws = space, draws
+        chain, features = Augmentation(_CHAIN), []
+        for pixels in float_batches(images, space.run.settings.size):
+            drawn = [self._row(row, len(pixels)) for row in range(len(draws["crop"]))]
+            made = (chain.apply(pixels, {name: each[name] for name in _CHAIN}) for each in drawn)
+            features.append(torch.stack([space.run.encode(view) for view in made]))
+        self.features = torch.cat(features, dim=1)
+
+    def code(self, source: int, other: "_Views", target: int) -> Tensor:
+        """For each image, the code of the image before it, from a view here to one of `other`."""
+        count = self.features.shape[1]
+        first, second = self._row(source, count), other._row(target, count)
+        return self.space.code(self.features[source], other.features[target], first, second).roll(
+            1, 0
+        )
+
+    def walk(
+        self, features: Tensor, rung: int, path: tuple[int, ...], adjust: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        moved = self.space.move(self.code(rung, self, path[0]), features)
+        return self.walk(adjust(moved), path[0], path[1:], adjust) if path[1:] else moved
+
+    def _row(self, row: int, count: int) -> dict[str, Tensor]:
+        return {name: rows[[row] * count] for name, rows in self.draws.items()}

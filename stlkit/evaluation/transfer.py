@@ -1,0 +1,110 @@
+"""The linear evaluation of the STL paper's App. C."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import accuracy_score, recall_score
+from torch import Tensor
+from torch.nn import functional as F
+
+from stlkit.data import Task
+from stlkit.errors import InputError
+from stlkit.evaluation.features import Encoder
+from stlkit.evaluation.probes import labelled_features
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The result of `linear_transfer`. Accuracies run from 0 to 1, in the task's metric.
+
+    Attributes:
+        accuracy: On the test images.
+        strength: The penalty that validation chose.
+        validation: The validation accuracy at each strength.
+    """
+
+    accuracy: float
+    strength: float
+    validation: pd.Series
+
+
+def linear_transfer(
+    encoder: Encoder, task: Task, *, strengths: int = 45, iterations: int = 5000
+) -> Transfer:
+    """Choose a penalty on validation images, refit with those too, and score on test images.
+
+    Args:
+        encoder: A run, or any function from float images in [0, 1] to vectors. Its features are
+            used as they are, without scaling.
+        task: From `data.load_task`.
+        strengths: How many penalties to try, evenly spaced in logarithm from 1e-6 to 1e5. Each
+            fit starts from the last one's solution, and the first best wins.
+        iterations: The most that L-BFGS may take for one fit.
+    """
+    if strengths < 1 or iterations < 1:
+        raise InputError(f"strengths and iterations must be positive; got {strengths, iterations}.")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    parts = labelled_features(encoder, task.train, task.validation, task.test)
+    train, validation, test = (
+        (torch.tensor(x, dtype=torch.float32, device=device), torch.tensor(y, device=device))
+        for x, y in parts
+    )
+
+    def score(weights: Tensor, features: Tensor, labels: Tensor) -> float:
+        truth, predicted = labels.cpu(), (_with_ones(features) @ weights).argmax(1).cpu()
+        if task.per_class:
+            return recall_score(truth, predicted, labels=truth.unique(), average="macro")
+        return accuracy_score(truth, predicted)
+
+    classes = 1 + max(int(labels.max()) for _, labels in parts)
+    weights = best = torch.zeros(train[0].shape[1] + 1, classes, device=device)
+    scores: dict[float, float] = {}
+    for strength in np.logspace(-6, 5, strengths).tolist():
+        weights = fit_linear(*train, strength, weights, iterations)
+        accuracy = score(weights, *validation)
+        best = weights if accuracy > max(scores.values(), default=-1) else best
+        scores[strength] = accuracy
+    chosen = max(scores, key=lambda strength: scores[strength])
+    features, labels = (torch.cat(both) for both in zip(train, validation))
+    final = fit_linear(features, labels, chosen, best, iterations)
+    return Transfer(float(score(final, *test)), chosen, pd.Series(scores))
+
+
+@torch.enable_grad()
+def fit_linear(
+    features: Tensor, labels: Tensor, strength: float, start: Tensor, iterations: int = 5000
+) -> Tensor:
+    """Minimise the summed cross-entropy plus strength × (|W|² + |b|²) by full-batch L-BFGS.
+
+    `start` and the result are (d + 1, classes), with the biases in the last row.
+    """
+    # Features are strongly correlated, which slows L-BFGS down. So it works in coordinates in
+    # which the objective curves about equally in every direction. The minimum is the same.
+    inputs = _with_ones(features)
+    energies, axes = (t.to(inputs) for t in torch.linalg.eigh((inputs.T @ inputs).double()))
+    scale = (energies.clamp(min=0) / start.shape[1] + 2 * strength).rsqrt()[:, None]
+    inputs, variables = inputs @ axes, (axes.T @ start / scale).requires_grad_()
+    optimizer = torch.optim.LBFGS(
+        [variables],
+        max_iter=iterations,
+        tolerance_grad=1e-10,
+        history_size=10,
+        line_search_fn="strong_wolfe",
+    )
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        weights = scale * variables
+        losses = F.cross_entropy(inputs @ weights, labels, reduction="none")
+        loss = losses.double().sum() + strength * weights.square().double().sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return axes @ (scale * variables.detach())
+
+
+def _with_ones(features: Tensor) -> Tensor:
+    return F.pad(features, (0, 1), value=1)
