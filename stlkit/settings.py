@@ -16,15 +16,12 @@ _CHOICES = {
     "distance": ("vgg16", "resnet18", "simclr"),
 }
 _LEAST_COUNT = {"seed": 0, "steps": 0, "epochs": 1, "size": 8, "batch_size": 4}
-_LEAST_COUNT |= {
-    "content_width": 1,
-    "domain_width": 1,
-    "images_per_domain": 2,
-    "predictor_width": 1,
-}
+_LEAST_COUNT |= {"content_width": 1, "domain_width": 1, "images_per_domain": 2}
+_LEAST_COUNT |= {"predictor_width": 1, "phi_rank": 0, "group_size": 2}
 _POSITIVE = ("temperature", "learning_rate", "code_learning_rate")
 _NOT_NEGATIVE: tuple[str, ...] = ("inv_weight", "equi_weight", "trans_weight", "weight_decay")
 _NOT_NEGATIVE += ("prediction_weight", "redundancy_weight", "teacher_momentum")
+_NOT_NEGATIVE += ("trans_temperature", "single_share", "single_weight", "composition_weight")
 _WIDTHS = ("projector", "code_layers", "code_projector", "label_layers", "decoder")
 
 
@@ -63,6 +60,15 @@ class Settings:
     schedule: str = "cosine"
     learning_rate: float = 0.03
     weight_decay: float = 5e-4
+
+    # Departures from the STL paper's recipe. Zero switches one off.
+    phi_rank: int = 0
+    code_from_difference: bool = False
+    trans_temperature: float = 0.0
+    group_size: int = 2
+    single_share: float = 0.0
+    single_weight: float = 1.0
+    composition_weight: float = 0.0
 
     # Only the ABCD paper's methods read these.
     pretrained: bool = False
@@ -106,13 +112,13 @@ def _checked(name: str, value: Any) -> Any:
         require(isinstance(value, Real) and math.isfinite(value), "a number")
         require(value > 0 or name not in _POSITIVE, "positive")
         require(value >= 0, "zero or more")
-        require(value <= 1 or name != "teacher_momentum", "at most 1")
+        require(value <= 1 or name not in ("teacher_momentum", "single_share"), "at most 1")
         return float(value)
     if name in _WIDTHS:
         listed = isinstance(value, list | tuple) and len(value) > 0
         require(listed and all(_is_count(width, 1) for width in value), "a list of layer widths")
         return tuple(map(int, value))
-    if name == "pretrained":
+    if name in ("pretrained", "code_from_difference"):
         require(isinstance(value, bool), "True or False")
     if name in ("transformations", "targets"):
         require(isinstance(value, list | tuple), "a list of names, such as ['crop', 'flip']")

@@ -15,6 +15,8 @@ from stlkit.methods.labelled import SEN
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
 from stlkit.transforms.labels import unchanged
+from stlkit.transforms.own import plain_name
+from stlkit.transforms.pairs import Types, type_names
 
 NEIGHBOURS = 10
 
@@ -25,7 +27,7 @@ class Codes:
 
     Attributes:
         vectors: The codes, (N, k).
-        types: Each pair's type, one of ``transforms.TYPES``.
+        types: Each pair's type, by name.
         intensity: The crop's area, the factor, or the hue's signed turns.
         image: The number of each pair's image.
     """
@@ -37,28 +39,28 @@ class Codes:
 
 
 def transformation_codes(
-    run: Run, images: Images, *, pairs_per_image: int = 2, seed: int = 0
+    run: Run, images: Images, *, pairs_per_image: int = 2, seed: int = 0, types: Types = TYPES
 ) -> Codes:
     """Transform each image in one random way at a time, and encode the pairs.
 
     The same `seed` gives the same pairs, so that runs can be compared pair by pair. The code of
-    SEN, EquiMod and SIE is the label that they are given.
+    SEN, EquiMod and SIE is the label that they are given. `types` is as for `sample_pairs`.
     """
     if len(images) == 0 or pairs_per_image < 1:
         raise InputError("Codes need at least one image, and one pair per image.")
     generator = torch.Generator().manual_seed(seed)
-    parts = []
+    names, parts = type_names(types), []
     for _ in range(pairs_per_image):
         for batch in float_batches(images, run.settings.size):
-            pairs = sample_pairs(batch, generator)
+            pairs = sample_pairs(batch, generator, types=names)
             if isinstance(run.model, SEN):
                 code = run.model.label(unchanged(len(batch)), pairs.draws)
             else:
                 code = run.encode_transformation(pairs.before, pairs.after)
             parts.append((code, pairs.types, pairs.intensity))
-    vectors, types, intensity = (torch.cat(column).numpy() for column in zip(*parts))
+    vectors, chosen, intensity = (torch.cat(column).numpy() for column in zip(*parts))
     image = np.tile(np.arange(len(images)), pairs_per_image)
-    return Codes(vectors, np.array(TYPES)[types], intensity, image)
+    return Codes(vectors, np.array([plain_name(name) for name in names])[chosen], intensity, image)
 
 
 def fitting_half(codes: Codes, seed: int = 0) -> np.ndarray:
@@ -71,11 +73,12 @@ def score_codes(codes: Codes, *, seed: int = 0) -> pd.Series:
     """Score codes by Euclidean 10-NN, fitted on half of the images and tested on the others.
 
     Returns:
-        Under ``type``, the five-way accuracy, whose chance level is 0.2. Under each type's name,
-        Spearman's ρ between the predicted and the true intensity, whose chance level is 0.
+        Under ``type``, the accuracy, whose chance level is 0.2 for five types. Under each type's
+        name, Spearman's ρ between the predicted and the true intensity, whose chance level is 0.
     """
-    fit = fitting_half(codes, seed)
-    fewest = min((half & (codes.types == name)).sum() for half in (fit, ~fit) for name in TYPES)
+    fit, present = fitting_half(codes, seed), set(codes.types.tolist())
+    names = [name for name in TYPES if name in present] + sorted(present - set(TYPES))
+    fewest = min((half & (codes.types == name)).sum() for half in (fit, ~fit) for name in names)
     if fewest <= NEIGHBOURS:
         raise InputError(
             f"{len(codes.types)} pairs are too few: each half needs more than {NEIGHBOURS} of "
@@ -83,7 +86,7 @@ def score_codes(codes: Codes, *, seed: int = 0) -> pd.Series:
         )
     classifier = KNeighborsClassifier(NEIGHBOURS).fit(codes.vectors[fit], codes.types[fit])
     scores = {"type": classifier.score(codes.vectors[~fit], codes.types[~fit])}
-    for name in TYPES:
+    for name in names:
         known, asked = (half & (codes.types == name) for half in (fit, ~fit))
         regressor = KNeighborsRegressor(NEIGHBOURS).fit(
             codes.vectors[known], codes.intensity[known]

@@ -13,6 +13,8 @@ from stlkit.errors import InputError
 from stlkit.methods.explicit import Explicit
 from stlkit.methods.stl import partner
 from stlkit.training import Run
+from stlkit.transforms import Augmentation
+from stlkit.transforms.own import is_own
 
 _CALIBRATION_IMAGES = 1024
 Drawn = Mapping[str, Tensor]
@@ -39,11 +41,13 @@ class EquivariantSpace:
         if len(images) < 4:
             raise InputError(f"The statistics need four images or more; got {len(images)}.")
         self.run, self._model = run, run.model
-        self._device = run.model.phi.weight.device
+        self._device = next(run.model.parameters()).device
         count = min(len(images), _CALIBRATION_IMAGES) // 2 * 2
         pixels = torch.cat([*float_batches(images.pixels[:count], run.settings.size)])
-        first, second = self._model.draw(count, torch.Generator().manual_seed(seed))
-        y1, y2 = map(run.encode, self._model.views(pixels, [first, second]))
+        chain = Augmentation([name for name in run.settings.transformations if not is_own(name)])
+        drawing = (count, run.settings.size, torch.Generator().manual_seed(seed))
+        first, second = (chain.sample(*drawing, aligned=self._model.aligned) for _ in range(2))
+        y1, y2 = (run.encode(chain.apply(pixels, draws)) for draws in (first, second))
         code = self.code(y1, y2, first, second)
         moved = self.move(partner(code) if self._model.aligned else code, self._model.moved(y1))
         real = self._model.moved(y2)

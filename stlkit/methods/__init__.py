@@ -10,7 +10,7 @@ from stlkit.methods.joint import JointEmbedding
 from stlkit.methods.labelled import SEN, SIE, EquiMod
 from stlkit.methods.lord import LORD
 from stlkit.methods.mlvae import MLVAE
-from stlkit.methods.stl import STL
+from stlkit.methods.variations import VariedSTL
 
 METHODS: dict[str, type[Method]] = {
     **dict.fromkeys(("simclr", "byol", "simsiam", "barlow"), JointEmbedding),
@@ -19,7 +19,7 @@ METHODS: dict[str, type[Method]] = {
     "sen": SEN,
     "equimod": EquiMod,
     "sie": SIE,
-    "stl": STL,
+    "stl": VariedSTL,
     "abcd": ABCD,
     "autoencoder": Autoencoder,
     "generator": FrozenCodeGenerator,

@@ -1,12 +1,12 @@
 """Explicit equivariance: a hypernetwork φ moves one view's features onto the other's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from stlkit.methods.joint import JointEmbedding
-from stlkit.networks import Hypernetwork
 
 Drawn = Mapping[str, Tensor]  # the transformations' parameters for one view
 
@@ -14,7 +14,7 @@ Drawn = Mapping[str, Tensor]  # the transformations' parameters for one view
 class Explicit(JointEmbedding):
     """The methods differ in where φ's code comes from: from the views, or from their labels."""
 
-    phi: Hypernetwork
+    phi: Any  # a hypernetwork; None in BYOL's teacher
     g_equi: nn.Sequential
 
     def describe(self, before: Tensor, after: Tensor, first: Drawn, second: Drawn) -> Tensor:
@@ -30,7 +30,7 @@ class Explicit(JointEmbedding):
         # Each call of a head is its own batch-norm pass, as in the authors' training.
         y1, y2 = self.moved(y1), self.moved(y2)
         real = torch.cat([self.g_equi(y1), self.g_equi(y2)])
-        if self.phi is None:  # BYOL's teacher
+        if self.phi is None:
             return real, real
         y2_hat, y1_hat = self.phi(codes, torch.cat([y1, y2])).chunk(2)
         return real, torch.cat([self.g_equi(y1_hat), self.g_equi(y2_hat)])

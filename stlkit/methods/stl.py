@@ -1,7 +1,7 @@
 """STL (Yu et al., 2024): learn transformations from pairs of views, without their labels."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stlkit.methods.base import Batch
 from stlkit.methods.explicit import Drawn, Explicit
@@ -30,8 +30,11 @@ class STL(Explicit):
         self.g_inv = self.projector(width, settings.projector)
         self.g_equi = self.projector(width, settings.projector)
         self.g_trans = self.projector(code_width, settings.code_projector)
-        self.f_T = mlp(2 * width, settings.code_layers)
-        self.phi = Hypernetwork(code_width, width)
+        self.f_T, self.phi = self.build_code_networks(width)
+
+    def build_code_networks(self, width: int) -> tuple[nn.Module, nn.Module]:
+        layers = self.settings.code_layers
+        return mlp(2 * width, layers), Hypernetwork(layers[-1], width)
 
     def code(self, before: Tensor, after: Tensor) -> Tensor:
         """The transformation code of two views' features (Eq. 5)."""

@@ -29,3 +29,30 @@ class Hypernetwork(nn.Module):
         # One product with y ⊗ u stores d·k numbers per image, where its own matrix has d·d.
         outer = features[:, :, None] * code[:, None, :]
         return nn.functional.linear(outer.flatten(1), self.weight.flatten(1))
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """Of the code, and of the features."""
+        return self.weight.shape[2], self.weight.shape[0]
+
+    def basis(self) -> Tensor:
+        """The matrices Wₖ, as (d, d, k)."""
+        return self.weight
+
+
+class LowRankHypernetwork(nn.Module):
+    """φ(u, y) = y + B (A y ⊙ C u): all maps share a few directions, and the code weighs them."""
+
+    def __init__(self, code_width: int, feature_width: int, rank: int) -> None:
+        super().__init__()
+        self.widths = (code_width, feature_width)
+        self.A = nn.Linear(feature_width, rank, bias=False)
+        self.B = nn.Linear(rank, feature_width, bias=False)
+        self.C = nn.Linear(code_width, rank, bias=False)
+
+    def forward(self, code: Tensor, features: Tensor) -> Tensor:
+        return features + self.B(self.A(features) * self.C(code))
+
+    def basis(self) -> Tensor:
+        """The matrices Wₖ that are added to the identity, as (d, d, k)."""
+        return torch.einsum("ir,rj,rk->ijk", self.B.weight, self.A.weight, self.C.weight)

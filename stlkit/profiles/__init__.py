@@ -46,6 +46,13 @@ def choose_settings(
         overrides["steps"] = None
     elif overrides.get("steps") is None:
         overrides.pop("steps", None)
+    chain = overrides.get("transformations")
+    if isinstance(chain, list | tuple) and any(map(callable, chain)):
+        from stlkit.transforms.own import named  # it imports torch
+
+        if method in abcd.PAPER:
+            raise InputError(f"{method} takes transformations by name only. Functions need stl.")
+        overrides["transformations"] = [named(link) for link in chain]
     augmix = overrides.pop("augmix", False)
     if augmix not in (True, False):
         raise InputError(f"augmix must be True or False; got {augmix!r}.")

@@ -9,6 +9,8 @@ BASES = ("simclr", "byol", "simsiam", "barlow")
 _IMPLICIT = {"base", "inv_weight", "targets", "label_layers", "prediction_weight"}
 _EXPLICIT = {"base", "inv_weight", "targets", "equi_weight"}
 _OF_CODE = {"code_layers", "code_projector", "equi_weight", "trans_weight"}
+VARIATIONS = {"phi_rank", "code_from_difference", "trans_temperature", "group_size"}
+VARIATIONS |= {"single_share", "single_weight", "composition_weight"}
 _OF_METHOD = {
     **dict.fromkeys(BASES, {"inv_weight"}),
     "simclr": {"inv_weight"} | _OF_CODE,  # accepted, so that one set of overrides suits STL too
@@ -81,6 +83,8 @@ def base_of(method: str, overrides: dict[str, Any]) -> str:
 
 def settings_read(method: str, base: str) -> set[str]:
     own = _OF_METHOD.get(method, _OF_METHOD["stl"])
+    if (method, base) == ("stl", "simclr"):
+        own = own | VARIATIONS
     return {"encoder", "transformations", "augmix", "projector"} | own | _OF_BASE[base]
 
 
@@ -110,13 +114,15 @@ def check_targets(settings: Settings) -> None:
     for name in settings.targets:
         if name not in possible:
             raise unknown(f"target for {method}", name, possible)
+    if settings.composition_weight and not settings.single_share:
+        raise InputError("Composing needs a third view. Set single_share too, such as 0.5.")
     if method not in _OF_METHOD or method in (*BASES, "stl"):
         return
-    if unlabelled := [name for name in chain if name == "augmix"]:
+    if unlabelled := [name.partition(":")[0] for name in chain if name == "augmix" or ":" in name]:
+        why = ": it mixes random chains of operations, which no short vector describes"
         raise InputError(
-            f"{method} learns from a label for each transformation, and {unlabelled[0]} has none: "
-            "it mixes random chains of operations, which no short vector describes. Use stl, "
-            "which needs no labels, or simclr."
+            f"{method} learns from a label for each transformation, and {unlabelled[0]} has none"
+            f"{why * (unlabelled[0] == 'augmix')}. Use stl, which needs no labels, or simclr."
         )
     if not settings.labelled and "rotation" not in settings.targets:
         raise InputError(

@@ -182,4 +182,18 @@ def _codes(run: Run, images: Images, test: Images, effort: dict[str, int]) -> An
     }
 
 
-_PARTS = {"prediction": _prediction, "equivariance": _equivariance, "laws": _laws, "codes": _codes}
+def _validation(run: Run, images: Images, test: Images, effort: dict[str, int]) -> Any:
+    """The code's scores on a part of the training images, for choosing a recipe without `test`."""
+    some = _some(images, 1800)
+    pairs = max(2, 400 // len(some))
+    codes = evaluation.transformation_codes(run, some, pairs_per_image=pairs, seed=1)
+    return evaluation.score_codes(codes).to_dict()
+
+
+_PARTS = {
+    "validation": _validation,
+    "prediction": _prediction,
+    "equivariance": _equivariance,
+    "laws": _laws,
+    "codes": _codes,
+}

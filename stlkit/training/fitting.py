@@ -48,7 +48,7 @@ def fit_settings(settings: Settings, images: Images) -> Settings:
 
 def _fit_batch(settings: Settings, images: Images) -> Settings:
     # Each process needs whole pairs, and two of them for batch norm.
-    unit = processes.count() * (2 if METHODS[settings.method].aligned else 1)
+    unit = processes.count() * (settings.group_size if METHODS[settings.method].aligned else 1)
     if len(images) < max(4, 2 * unit):
         raise InputError(
             f"Training needs at least {max(4, 2 * unit)} images; {images.name} has {len(images)}."

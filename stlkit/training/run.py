@@ -90,7 +90,7 @@ class Run:
         its own batch statistics. Its running statistics mix the two, and suit neither.
         """
         phi = self._part(Explicit, "no transformation code", "an stl run").phi
-        _, width, code_width = phi.weight.shape
+        code_width, width = phi.widths
         code = torch.atleast_2d(code)
         fitting = ((1, code_width), (len(features), code_width))
         if features.shape[1:] != (width,) or code.shape not in fitting:
@@ -144,7 +144,11 @@ class Run:
                 "simclr run."
             )
         count = len(first)
-        if count != len(second) or count < 2 or (self.model.aligned and count % 2):
+        if (
+            count != len(second)
+            or count < 2
+            or (self.model.aligned and count % self.settings.group_size)
+        ):
             raise InputError(
                 f"The views have {count} and {len(second)} images. They need the same number, "
                 "at least two, and for STL an even one."

@@ -3,6 +3,7 @@
 from stlkit.transforms.augmentation import Augmentation
 from stlkit.transforms.colour import brightness, contrast, grey, hue, saturation
 from stlkit.transforms.one_of import STUDIED, OneOf
+from stlkit.transforms.own import check_transformation
 from stlkit.transforms.pairs import TYPES, Pairs, sample_pairs
 from stlkit.transforms.spatial import blur, resized_crop
 
@@ -14,6 +15,7 @@ __all__ = [
     "Pairs",
     "blur",
     "brightness",
+    "check_transformation",
     "contrast",
     "grey",
     "hue",

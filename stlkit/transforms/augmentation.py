@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Generator, Tensor
 
 from stlkit.errors import InputError, unknown
-from stlkit.transforms import augmix, colour, sampling, spatial
+from stlkit.transforms import augmix, colour, own, sampling, spatial
 from stlkit.transforms.rows import apply_to_, can_branch
 
 # On a CPU, pieces of this many values stay in the cache from one operation to the next.
@@ -37,37 +38,54 @@ def mirror(pixels: Tensor) -> Tensor:
     return pixels.flip(3)
 
 
+def _link(name: str) -> Transformation:
+    if name in TRANSFORMATIONS:
+        return TRANSFORMATIONS[name]
+    if not (isinstance(name, str) and own.is_own(name)):
+        raise unknown("transformation", name, TRANSFORMATIONS)
+
+    def apply_(pixels: Tensor, strength: Tensor) -> Tensor:
+        return apply_to_(strength > 0, partial(own.apply_own, name), pixels, strength)
+
+    return Transformation(sampling.strengths, apply_, shared=True)
+
+
 class Augmentation:
     """A chain of random transformations whose draws can be kept, inspected and replayed.
 
     Args:
         names: The links of the chain, in order. The default is the paper's chain, to which
-            ``"augmix"`` can be added.
+            ``"augmix"`` can be added, and any function that passes `check_transformation`. Such
+            a function is applied to four images in five, at a uniform strength.
         shared: The links that the images of an aligned pair share. By default, all but flip
             and blur.
     """
 
     def __init__(
         self,
-        names: Sequence[str] = ("crop", "jitter", "grey", "flip", "blur"),
+        names: Sequence[str | own.Function] = ("crop", "jitter", "grey", "flip", "blur"),
         *,
         shared: Collection[str] | None = None,
     ) -> None:
-        for name in names:
-            if name not in TRANSFORMATIONS:
-                raise unknown("transformation", name, TRANSFORMATIONS)
-        if len(set(names)) < len(names):
+        self._links = {name: _link(name) for name in map(own.named, names)}
+        if len(self._links) < len(names):
             raise InputError(f"Name each transformation once; got {list(names)}.")
-        self._links = {name: TRANSFORMATIONS[name] for name in names}
-        self._shared = [n for n in names if self._links[n].shared] if shared is None else shared
+        usual = [name for name, link in self._links.items() if link.shared]
+        self._shared = usual if shared is None else shared
 
     def sample(
-        self, count: int, size: int, generator: Generator | None = None, *, aligned: bool = False
+        self,
+        count: int,
+        size: int,
+        generator: Generator | None = None,
+        *,
+        aligned: bool = False,
+        group: int = 2,
     ) -> dict[str, Tensor]:
         """Draw parameters for `count` images of `size` pixels.
 
         With `aligned`, images 0 and 1 get the same draws of the shared links, as do 2 and 3, and
-        so on (the paper's Fig. 3).
+        so on (the paper's Fig. 3). A larger `group` aligns that many neighbours.
 
         Returns:
             A tensor with one row per image under each name. ``crop`` has top, left, height
@@ -78,8 +96,8 @@ class Augmentation:
         draws = {}
         for name, link in self._links.items():
             if aligned and name in self._shared:
-                per_pair = link.sample((count + 1) // 2, size, generator)
-                draws[name] = per_pair.repeat_interleave(2, dim=0)[:count]
+                per_pair = link.sample(-(-count // group), size, generator)
+                draws[name] = per_pair.repeat_interleave(group, dim=0)[:count]
             else:
                 draws[name] = link.sample(count, size, generator)
         return draws

@@ -1,15 +1,21 @@
 """Pairs of a clean image and a copy with one transformation: the probes of the paper's Fig. 1."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
+from stlkit.errors import InputError, unknown
 from stlkit.transforms import colour, sampling, spatial
 from stlkit.transforms.labels import unchanged
+from stlkit.transforms.own import Function, apply_own, is_own, named, plain_name
 
 TYPES = ("crop", "brightness", "contrast", "saturation", "hue")
-RANGES = (sampling.CROP_AREA, *[sampling.JITTER_FACTOR] * 3, sampling.JITTER_TURNS)
+RANGES = dict(
+    zip(TYPES, (sampling.CROP_AREA, *[sampling.JITTER_FACTOR] * 3, sampling.JITTER_TURNS))
+)
+Types = Sequence[str | Function]
 
 
 @dataclass(frozen=True)
@@ -19,8 +25,8 @@ class Pairs:
     Attributes:
         before: The clean images, float (N, 3, H, W).
         after: The transformed images.
-        types: Each transformation's place in ``TYPES``.
-        intensity: The crop's area, the factor, or the hue's signed turns.
+        types: Each transformation's place in the types.
+        intensity: The crop's area, the factor, the hue's signed turns, or an own strength.
         draws: The same, as `Augmentation` would have drawn it.
     """
 
@@ -31,23 +37,65 @@ class Pairs:
     draws: dict[str, Tensor] = field(default_factory=dict)
 
 
-def sample_pairs(pixels: Tensor, generator: torch.Generator | None = None) -> Pairs:
-    """Give each image one of the five types, at any strength of the training range."""
+def type_names(types: Types) -> list[str]:
+    """`types` with each function checked and turned into its name."""
+    names = [named(each) for each in types]
+    for name in names:
+        if name not in TYPES and not is_own(name):
+            raise unknown("type", name, TYPES)
+    if not names or len({plain_name(name) for name in names}) < len(names):
+        raise InputError(f"Give one type or more, each under a name of its own; got {names}.")
+    return names
+
+
+def intensity_range(name: str) -> tuple[float, float]:
+    return RANGES.get(name, (0.0, 1.0))
+
+
+def transform(name: str, pixels: Tensor, intensity: Tensor) -> Tensor:
+    """One type, at an intensity for each image. A crop is square, and of the centre."""
+    if name == "crop":
+        side = intensity.sqrt()
+        return spatial.resized_crop(pixels, torch.stack([(1 - side) / 2] * 2 + [side] * 2, dim=1))
+    if is_own(name):
+        return apply_own(name, pixels, intensity)
+    return getattr(colour, name)(pixels, intensity)
+
+
+def single_draws(
+    count: int, size: int, generator: Generator | None, names: Sequence[str] = TYPES
+) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """For each of `count` images one type, its intensity, and the draws that make just that."""
+    types = torch.randint(len(names), (count,), generator=generator)
+    intensity = torch.empty(count)
+    draws = unchanged(count) | {name: torch.zeros(count) for name in names if is_own(name)}
+    for index, name in enumerate(names):
+        rows = (types == index).nonzero()[:, 0]
+        if name == "crop":
+            boxes = draws["crop"][rows] = sampling.crop_boxes(len(rows), size, generator)
+            intensity[rows] = boxes[:, 2] * boxes[:, 3]
+        else:
+            intensity[rows] = sampling.uniform(intensity_range(name), generator, len(rows))
+            column = draws[name] if is_own(name) else draws["jitter"][:, TYPES.index(name) - 1]
+            column[rows] = intensity[rows]
+    return types, intensity, draws
+
+
+def sample_pairs(
+    pixels: Tensor, generator: Generator | None = None, *, types: Types = TYPES
+) -> Pairs:
+    """Give each image one of the `types`, at any strength of the training range.
+
+    A type is one of ``TYPES``, or a function that passes `check_transformation`.
+    """
+    names = type_names(types)
     before = pixels / 255 if pixels.dtype == torch.uint8 else pixels
     after = torch.empty_like(before)
-    types = torch.randint(len(TYPES), (len(before),), generator=generator)
-    intensity, draws = torch.empty(len(before)), unchanged(len(before))
-    for index, name in enumerate(TYPES):
-        rows = (types == index).nonzero()[:, 0]
-        if len(rows) == 0:
-            continue
-        if name == "crop":
-            boxes = sampling.crop_boxes(len(rows), before.shape[-1], generator)
-            intensity[rows] = boxes[:, 2] * boxes[:, 3]
-            draws["crop"][rows] = boxes
-            after[rows] = spatial.resized_crop(before[rows], boxes)
+    chosen, intensity, draws = single_draws(len(before), before.shape[-1], generator, names)
+    for index in chosen.unique().tolist():
+        rows = chosen == index
+        if names[index] == "crop":
+            after[rows] = spatial.resized_crop(before[rows], draws["crop"][rows])
         else:
-            intensity[rows] = sampling.uniform(RANGES[index], generator, len(rows))
-            draws["jitter"][rows, index - 1] = intensity[rows]
-            after[rows] = getattr(colour, name)(before[rows], intensity[rows])
-    return Pairs(before, after, types, intensity, draws)
+            after[rows] = transform(names[index], before[rows], intensity[rows])
+    return Pairs(before, after, chosen, intensity, draws)

@@ -56,6 +56,11 @@ def flips(count: int, size: int, generator: Generator | None) -> Tensor:
     return coin(0.5, generator, count)
 
 
+def strengths(count: int, size: int, generator: Generator | None) -> Tensor:
+    """For a reader's own transformation, which is left out as often as the jitter is."""
+    return uniform((0, 1), generator, count) * coin(0.8, generator, count)
+
+
 def blur_sigmas(count: int, size: int, generator: Generator | None) -> Tensor:
     """Zero, for no blur, in half of the images."""
     return uniform(blur_range(size), generator, count) * coin(0.5, generator, count)
