@@ -92,7 +92,7 @@ def train_detector(
         state = Checkpoint(settings, data, model.state_dict(), momenta, {"loss": losses})
         state.hardware = devices.describe_hardware(device)
         forward, saved = processes.parallel(model, False), time.monotonic()
-        batches = shuffled_batches(len(scenes), settings.batch_size, settings.seed)
+        batches = shuffled_batches(len(scenes), schedule.batch_size, settings.seed)
         bar = progress_bar(progress, total=schedule.steps, initial=len(losses), desc="detector")
         held.enter_context(bar)
         for step in range(len(losses), schedule.steps):
@@ -125,12 +125,11 @@ def _settings(run: Run, schedule: Schedule, images: int) -> Settings:
             f"A batch of {schedule.batch_size} needs as many images, and a number of processes "
             f"that divides it; there are {images} and {processes.count()}."
         )
-    digest = hashlib.sha256(repr(schedule).encode())
+    digest = hashlib.sha256(repr(schedule).encode())  # it stands for the rest of the schedule
     for tensor in run.model.encoder.state_dict().values():
         digest.update(tensor.cpu().numpy().tobytes())
     changes: dict[str, Any] = {"method": "detector", "frozen_hash": digest.hexdigest()[:16]}
-    changes |= {"steps": schedule.steps, "batch_size": schedule.batch_size}
-    return replace(run.settings, optimizer="sgd", weight_decay=1e-4, **changes)
+    return replace(run.settings, steps=schedule.steps, optimizer="sgd", weight_decay=1e-4, **changes)
 
 
 def _example(scene: Scene, device: torch.device) -> tuple[Tensor, Detections]:

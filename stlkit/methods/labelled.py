@@ -51,7 +51,7 @@ class SIE(SEN):
         super().build_heads(width // 2)
 
     def moved(self, features: Tensor) -> Tensor:
-        return features.chunk(2, dim=1)[1]
+        return features.chunk(2, dim=-1)[1]
 
     def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Pairs:
         z1, z2 = (self.g_inv(y.chunk(2, dim=1)[0]) for y in (y1, y2))
