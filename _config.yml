@@ -4,6 +4,11 @@ copyright: "2026"
 only_build_toc_files: true
 bibtex_bibfiles: [book/references.bib]
 
+# Set it with `stlkit link ADDRESS`, which also tells the notebooks where to install from.
+repository:
+  url: ""
+  branch: main
+
 execute:
   execute_notebooks: "off" # papermill has executed them
 
@@ -36,7 +41,7 @@ sphinx:
     autodoc_member_order: bysource
     napoleon_use_ivar: true
     myst_heading_anchors: 2
-    nb_merge_streams: true
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
+    # A widget appears in its plain HTML form, which needs no kernel and no network.
     nb_ipywidgets_js: {}

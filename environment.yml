@@ -10,10 +10,12 @@ dependencies:
   - torchvision>=0.26
   - huggingface_hub
   - ipykernel
+  - ipywidgets
   - jupyter-book>=1.0,<2
   - matplotlib-base
   - pandas
   - papermill
+  - pycocotools
   - safetensors
   - scikit-image
   - scikit-learn

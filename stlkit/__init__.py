@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stlkit import losses, transforms
     from stlkit.data import Images, load_images
     from stlkit.evaluation import knn_probe, linear_probe
+    from stlkit.report import equivariance_report
     from stlkit.training import Run, load_run, train
 
 use_huge_pages()
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Images",
     "Run",
+    "equivariance_report",
     "knn_probe",
     "linear_probe",
     "load_images",
@@ -34,6 +36,7 @@ _HOMES = {
     "Run": "training",
     "load_run": "training",
     "train": "training",
+    "equivariance_report": "report",
     "knn_probe": "evaluation",
     "linear_probe": "evaluation",
 }

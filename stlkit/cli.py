@@ -39,6 +39,12 @@ def _parser() -> argparse.ArgumentParser:
     book.add_argument("--data", help=data_help)
     book.add_argument("--set", **assignments, metavar="NAME=VALUE", help="a notebook parameter")
     book.add_argument("--out", type=Path, default=Path("_build"), help="default: _build")
+    book.add_argument("--solutions", action="store_true", help="also run the exercises' solutions")
+
+    about = "set the repository's address, for the Colab buttons and the notebooks' first cells"
+    link = commands.add_parser("link", help=about, description=about)
+    link.add_argument("address", help="such as https://github.com/OWNER/NAME, or '' for none")
+    link.set_defaults(action=_link)
 
     train = command("train", _train, "train a method, or continue its run", "quick")
     train.add_argument("method", help="such as stl, simclr, byol, augself, equimod or abcd")
@@ -69,7 +75,14 @@ def _book(options: argparse.Namespace) -> None:
     from stlkit.publish import build_book
 
     parameters = {"profile": options.profile} | ({"data": options.data} if options.data else {})
-    print(f"The book is at {build_book(Path(), options.out, parameters | dict(options.set))}")
+    page = build_book(Path(), options.out, parameters | dict(options.set), options.solutions)
+    print(f"The book is at {page}")
+
+
+def _link(options: argparse.Namespace) -> None:
+    from stlkit.publish.address import write_address
+
+    write_address(Path(), options.address)
 
 
 def _train(options: argparse.Namespace) -> None:

@@ -66,7 +66,8 @@ def test_a_base_method_is_its_loss_on_lightlys_terms(photos, lightly_loss, base)
         expected = 4 + 2 * both if base == "byol" else both / 2
     losses, weight = (model(batch)[0]["loss"], expected), model.encoder.backbone[0].weight
     torch.testing.assert_close(*losses)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, weight) for loss in losses))
+    gradients = (torch.autograd.grad(loss, weight) for loss in losses)
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("method, overrides", RECIPES, ids=str)

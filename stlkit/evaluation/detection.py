@@ -129,7 +129,9 @@ def _settings(run: Run, schedule: Schedule, images: int) -> Settings:
     for tensor in run.model.encoder.state_dict().values():
         digest.update(tensor.cpu().numpy().tobytes())
     changes: dict[str, Any] = {"method": "detector", "frozen_hash": digest.hexdigest()[:16]}
-    return replace(run.settings, steps=schedule.steps, optimizer="sgd", weight_decay=1e-4, **changes)
+    return replace(
+        run.settings, steps=schedule.steps, optimizer="sgd", weight_decay=1e-4, **changes
+    )
 
 
 def _example(scene: Scene, device: torch.device) -> tuple[Tensor, Detections]:

@@ -14,7 +14,7 @@ from stlkit.training import Run
 from stlkit.transforms import STUDIED, OneOf
 
 _RESAMPLES = 1000
-_NO_CHANGE = 0.005  # a distance of this order is rounding, such as more saturation on grey
+NO_CHANGE = 0.005  # a distance of this order is rounding, such as more saturation on grey
 
 
 @torch.no_grad()
@@ -58,7 +58,7 @@ def measure_invariance(
     rows = {}
     for name, parts in gaps.items():
         before, after = torch.cat(parts, dim=1).double().numpy()[:, picks].mean(2)
-        ratio = after / np.where(before[0] > _NO_CHANGE, before.clip(1e-12), np.nan)
+        ratio = after / np.where(before[0] > NO_CHANGE, before.clip(1e-12), np.nan)
         rows[name] = _with_interval("f_norm", ratio) | _with_interval("f_unnorm", after)
     return pd.DataFrame(rows).T.rename_axis("transformation").assign(distance=distance)
 

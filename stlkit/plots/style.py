@@ -1,14 +1,28 @@
 """One look for all figures, in Okabe and Ito's colour-blind-safe palette."""
 
+from itertools import cycle
+
 _ORANGE, _SKY, _GREEN, _BLUE = "#E69F00", "#56B4E9", "#009E73", "#0072B2"
 _VERMILION, _PINK, _BLACK, _GREY = "#D55E00", "#CC79A7", "#222222", "#999999"
 
 COLOURS = {
     **{"crop": _BLACK, "brightness": _ORANGE, "contrast": _SKY, "saturation": _GREEN, "hue": _PINK},
-    **{"untrained": _GREY, "simclr": _VERMILION, "stl": _BLUE},
+    **{
+        "untrained": _GREY,
+        "simclr": _VERMILION,
+        "stl": _BLUE,
+        "augself": _GREEN,
+        "equimod": _ORANGE,
+    },
     **{"abcd": _GREEN, "lord": _ORANGE, "drnet": _PINK, "mlvae": _SKY},
     **{"loss": _BLACK, "inv": _VERMILION, "equi": _BLUE, "trans": _GREEN},
 }
+
+
+def type_colours(names: list[str]) -> dict[str, str]:
+    """Each transformation's colour. A reader's own take the ones that are left."""
+    spare = cycle([_BLUE, _GREY, _VERMILION])
+    return {name: COLOURS.get(name) or next(spare) for name in names}
 
 
 def use_style() -> None:

@@ -19,6 +19,7 @@ from stlkit.sources import locate
 from stlkit.storage import atomic_write
 
 PACKAGE = Path(__file__).parents[1]
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def read_notebook(path: Path) -> Any:
@@ -33,6 +34,16 @@ def declared_parameters(path: Path) -> dict[str, Any]:
     if len(cells) != 1:
         raise InputError(f"{path} needs one cell tagged 'parameters'; it has {len(cells)}.")
     return assignments(cells[0].source)
+
+
+def with_solutions(path: Path) -> Any:
+    """The notebook, and after it a cell for the code of each folded solution."""
+    notebook = read_notebook(path)
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    for solution in re.findall(r"<details>.*?</details>", prose, re.DOTALL):
+        for code in re.findall(r"```python\n(.*?)```", solution, re.DOTALL):
+            notebook.cells.append(nbformat.v4.new_code_cell(code, metadata={"tags": ["solution"]}))
+    return notebook
 
 
 def _files(path: Path) -> list[Path]:
@@ -65,7 +76,9 @@ def _input_paths(parameters: dict[str, Any]) -> dict[str, Path]:
     return paths
 
 
-def execute(source: Path, build: Path, given: dict[str, Any], package: str) -> Path:
+def execute(
+    source: Path, build: Path, given: dict[str, Any], package: str, solutions: bool = False
+) -> Path:
     """The executed copy of `source`. It gets those of the `given` parameters that it declares."""
     defaults = declared_parameters(source)
     parameters = {name: value for name, value in given.items() if name in defaults}
@@ -78,7 +91,7 @@ def execute(source: Path, build: Path, given: dict[str, Any], package: str) -> P
         for path in inputs.values()
         for file in _files(path.resolve())
     ]
-    facts = json.dumps([package, parameters, stamps], sort_keys=True).encode()
+    facts = json.dumps([package, parameters, stamps, solutions], sort_keys=True).encode()
     key = hashlib.sha256(facts + source.read_bytes()).hexdigest()[:16]
 
     # A folder per key: an interrupted run resumes there, and changed code never meets an old run.
@@ -91,12 +104,14 @@ def execute(source: Path, build: Path, given: dict[str, Any], package: str) -> P
     start = time.monotonic()
     try:
         papermill.execute_notebook(
-            source.absolute(),
+            with_solutions(source) if solutions else source.absolute(),
             attempt.absolute(),
             parameters,
             kernel_name="python3",
             cwd=executed.parent,
             progress_bar=False,
+            store_widget_state=False,
+            request_save_on_cell_execute=False,
             extra_arguments=["--IPKernelApp.log_level=ERROR"],
         )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
@@ -129,7 +144,8 @@ def _failure(source: Path, attempt: Path, error: Exception) -> str:
 def prepare_page(executed: Path, page: Path) -> None:
     """Write the notebook as the site shows and offers it."""
     notebook = read_notebook(executed)
-    notebook.cells = [c for c in notebook.cells if "injected-parameters" not in c.metadata.tags]
+    added = {"injected-parameters", "solution"}
+    notebook.cells = [cell for cell in notebook.cells if not added & set(cell.metadata.tags)]
     for owner in (notebook, *notebook.cells):
         for bookkeeping in ("papermill", "execution", "widgets"):
             owner.metadata.pop(bookkeeping, None)
@@ -137,6 +153,7 @@ def prepare_page(executed: Path, page: Path) -> None:
         if "outputs" in cell:
             cell.outputs = _with_settled_text(cell.outputs)
         for output in cell.get("outputs", ()):
+            output.get("data", {}).pop(_WIDGET, None)  # its kernel is gone; its HTML form stays
             # Jupyter reads a figure's alt text from the output, and MyST from the cell.
             if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
                 cell.metadata["mystnb"] = {"image": {"alt": alt}}

@@ -11,6 +11,8 @@ from typing import Any
 
 from stlkit.console import note
 from stlkit.errors import InputError, TrainingError, unknown
+from stlkit.publish.address import read_address
+from stlkit.publish.downloads import offer_downloads
 from stlkit.storage import atomic_write, cache_folder
 
 _MATHJAX = "mathjax@3.2.2"
@@ -18,7 +20,9 @@ _MATHJAX_FILE = "tex-svg-full.js"  # one file, which needs neither fonts nor a n
 _MARKER = ".stlkit-build"
 
 
-def build_book(root: Path, build: Path, parameters: dict[str, Any]) -> Path:
+def build_book(
+    root: Path, build: Path, parameters: dict[str, Any], solutions: bool = False
+) -> Path:
     """Build the book whose sources are in `root`, and return its front page."""
     if not (root / "_toc.yml").exists():
         raise InputError(f"{root.resolve()} has no _toc.yml. Run this in the book's top folder.")
@@ -30,15 +34,17 @@ def build_book(root: Path, build: Path, parameters: dict[str, Any]) -> Path:
     declared = {name for notebook in notebooks for name in execute.declared_parameters(notebook)}
     for name in parameters.keys() - declared:
         raise unknown("notebook parameter", name, sorted(declared))
+    address = read_address(root)
     source, site = _clear(build)
 
     package = execute.package_hash()
     for notebook in notebooks:
-        executed = execute.execute(notebook, build, parameters, package)
+        executed = execute.execute(notebook, build, parameters, package, solutions)
         execute.prepare_page(executed, source / "notebooks" / notebook.name)
     shutil.copytree(root / "book", source / "book")
     shutil.copy(root / "_toc.yml", source)
-    _write_config(root / "_config.yml", source)
+    _write_config(root / "_config.yml", source, address)
+    offer_downloads(root, source / "book")
 
     # Always from scratch: Sphinx would not repeat the warnings of a page that it has cached.
     program = "from jupyter_book.cli.main import main; main()"
@@ -74,10 +80,15 @@ def _clear(build: Path) -> tuple[Path, Path]:
     return source, site
 
 
-def _write_config(original: Path, source: Path) -> None:
+def _write_config(original: Path, source: Path, address: str) -> None:
     import yaml
 
     config = yaml.safe_load(original.read_bytes())
+    if address.startswith("https://github.com/"):  # Colab opens notebooks from nowhere else
+        config["launch_buttons"] = {"colab_url": "https://colab.research.google.com"}
+        config.setdefault("html", {})["use_repository_button"] = True
+    else:
+        config["launch_buttons"] = {"colab_url": "", "binderhub_url": "", "thebe": False}
     if script := _mathjax():
         (source / "vendor").mkdir()
         shutil.copy(script, source / "vendor" / _MATHJAX_FILE)

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from stlkit.chapter import parse_value
 from stlkit.console import note
 from stlkit.data import Images
 from stlkit.data.images import summarise
@@ -40,7 +41,7 @@ def train(
     frozen: Run | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     max_minutes: float | None = None,
-    checkpoint_seconds: float = 30,
+    checkpoint_seconds: float | None = None,
     device: str | None = None,
     precision: str | None = None,
     compile: bool | None = None,
@@ -62,7 +63,8 @@ def train(
         frozen: For ``"generator"``: the ABCD run, or its folder, whose code is to be drawn.
         out: The run's folder. Without one, nothing is written.
         max_minutes: Save and return after this much training, finished or not.
-        checkpoint_seconds: The longest stretch of training between two checkpoints.
+        checkpoint_seconds: The longest stretch of training between two checkpoints. By default
+            the variable ``STLKIT_CHECKPOINT_SECONDS``, or else 30.
         device: By default CUDA, MPS or the CPU, whichever is there.
         precision: ``"fp32"``, ``"bf16"`` or ``"fp16"``. By default the variable
             ``STLKIT_PRECISION``, or else what suits the device.
@@ -85,6 +87,8 @@ def train(
     if compile not in (None, True, False):
         raise InputError(f"compile must be True, False or None; got {compile!r}.")
     budget = math.inf if max_minutes is None else 60 * _time_limit("max_minutes", max_minutes)
+    if checkpoint_seconds is None:
+        checkpoint_seconds = parse_value(os.environ.get("STLKIT_CHECKPOINT_SECONDS") or "30")
     interval = _time_limit("checkpoint_seconds", checkpoint_seconds)
     target = devices.choose_device(device)
     precision = devices.choose_precision(target, precision)

@@ -1,0 +1,148 @@
+"""`equivariance_report`: what any encoder keeps of each transformation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.stats import spearmanr
+from sklearn.decomposition import PCA
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+from stlkit.data import Images
+from stlkit.data.batches import float_batches
+from stlkit.errors import InputError
+from stlkit.evaluation.features import Encoder, features_of
+from stlkit.transforms import TYPES, sample_pairs
+from stlkit.transforms.own import plain_name
+from stlkit.transforms.pairs import Types, type_names
+
+_STILL = 0.002  # of the distance between images: a smaller move is rounding
+_LEAST_IMAGES, _LEAST_PAIRS = 4, 40
+_COLUMNS = {
+    "moves": "distance moved",
+    "type": "type recovered",
+    "strength": "strength, Spearman's ρ",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The result of `equivariance_report`. A notebook shows it as its table.
+
+    Attributes:
+        table: A row for each transformation. ``moves`` is the mean distance between the features
+            before and after, where 1 is that between two different images. ``type`` is the share
+            of its pairs that a probe names rightly, and ``strength`` is Spearman's ρ between a
+            probe's estimate and the true intensity. ``type, control`` and ``strength, control``
+            are the same for probes that were fitted to shuffled answers.
+    """
+
+    table: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return self.table.round(2).to_string()
+
+    def _repr_html_(self) -> str:
+        return self.table.round(2).to_html()
+
+    def figure(self) -> Any:
+        """A matplotlib figure of the table."""
+        import matplotlib.pyplot as plt
+
+        from stlkit.plots.style import type_colours
+
+        table, rows = self.table, np.arange(len(self.table))
+        size = (7.5, 1.1 + 0.28 * len(table))
+        figure, panels = plt.subplots(1, 3, sharey=True, figsize=size, layout="constrained")
+        for axes, (column, label) in zip(panels, _COLUMNS.items()):
+            axes.barh(rows, table[column], color=[*type_colours(list(table.index)).values()])
+            axes.set_xlabel(label)
+            if column != "moves":
+                style = {"marker": "D", "facecolor": "white", "edgecolor": "black", "s": 16}
+                controls = axes.scatter(table[f"{column}, control"], rows, zorder=3, **style)
+                axes.set_xlim(right=1)
+        panels[0].set_yticks(rows, table.index, parse_math=False)
+        panels[0].invert_yaxis()
+        figure.legend([controls], ["control: shuffled answers"], loc="outside lower right")
+        return figure
+
+
+def equivariance_report(
+    encoder: Encoder,
+    images: Images | torch.Tensor,
+    *,
+    types: Types = TYPES,
+    pairs_per_type: int = 400,
+    seed: int = 0,
+) -> Report:
+    """How far each transformation moves an encoder's features, and what the move gives away.
+
+    Each pair is a clean image and a copy with one transformation, at any strength of its range.
+    Forests of randomised trees read the features before and their change. They are fitted on
+    half of the images and scored on the others. If the features stay still, the transformation
+    counts as unnoticed, even where the stillness itself would give it away.
+
+    Args:
+        encoder: A run, or any function from float images (N, 3, H, W) in [0, 1] to vectors. Put a
+            module into evaluation mode first, and standardise inside the function.
+        images: They are passed at their own size. A few hundred are plenty.
+        types: Names from ``transforms.TYPES``, or functions of your own.
+        pairs_per_type: On average.
+        seed: Chooses the pairs and the probes.
+    """
+    names, generator = type_names(types), torch.Generator().manual_seed(seed)
+    if isinstance(encoder, torch.nn.Module) and encoder.training:
+        raise InputError(
+            "This module is in training mode, where batches interact. Pass its .eval()."
+        )
+    if len(images) < _LEAST_IMAGES or pairs_per_type < _LEAST_PAIRS:
+        raise InputError(
+            f"A report needs {_LEAST_IMAGES} images and {_LEAST_PAIRS} pairs_per_type, or more; "
+            f"got {len(images)} and {pairs_per_type}."
+        )
+    count = pairs_per_type * len(names)
+    pixels = images.pixels if isinstance(images, Images) else images
+    pixels = pixels[torch.randperm(len(pixels), generator=generator)[:count]]
+    clean, owner = features_of(encoder, pixels), np.arange(count) % len(pixels)
+    apart = np.linalg.norm(clean - np.roll(clean, 1, axis=0), axis=1).mean()
+    if not apart > 0:
+        raise InputError("The encoder gives all these images the same features, so none can move.")
+
+    parts = []
+    for rows in torch.from_numpy(owner).split(256):
+        for batch in float_batches(pixels[rows]):
+            pairs = sample_pairs(batch, generator, types=names)
+            parts.append((features_of(encoder, pairs.after), pairs.types, pairs.intensity))
+    after, kind, intensity = (np.concatenate(column) for column in zip(*parts))
+    change = (after - clean[owner]) / apart
+    length = np.linalg.norm(change, axis=1)
+    moved, fit = length > _STILL, owner % 2 == 0
+    direction = moved[:, None] * change / length.clip(_STILL)[:, None]
+    seen = np.c_[_few(direction, 48, fit), length * moved, _few(clean[owner], 8, fit)]
+
+    scores = {"moves": [length[kind == index].mean() for index in range(len(names))]}
+    shuffle = np.random.default_rng(seed).permutation
+    for suffix, answers in {"": np.asarray, ", control": shuffle}.items():
+        forest = ExtraTreesClassifier(60, random_state=seed).fit(seen[fit], answers(kind[fit]))
+        right = (forest.predict(seen) == kind) & moved
+        scores["type" + suffix], scores["strength" + suffix] = [], []
+        for index in range(len(names)):
+            known, asked = fit & (kind == index), ~fit & (kind == index)
+            forest = ExtraTreesRegressor(60, max_features=0.3, random_state=seed)
+            guess = forest.fit(seen[known], answers(intensity[known])).predict(seen[asked])
+            guess[~moved[asked]] = intensity[known].mean()
+            scores["type" + suffix].append(right[asked].mean())
+            order = spearmanr(guess, intensity[asked])[0] if np.ptp(guess) else 0.0
+            scores["strength" + suffix].append(order)
+    rows = pd.Index([plain_name(name) for name in names], name="transformation")
+    return Report(pd.DataFrame(scores, rows))
+
+
+def _few(vectors: np.ndarray, count: int, fit: np.ndarray) -> np.ndarray:
+    """Their first principal components, if there are more than `count`."""
+    if vectors.shape[1] <= count:
+        return vectors
+    with np.errstate(invalid="ignore"):  # features that never move have no variance to share out
+        return PCA(min(count, fit.sum()), random_state=0).fit(vectors[fit]).transform(vectors)

@@ -1,0 +1,17 @@
+"""Widgets that are live under a kernel, and stay interactive in the published book."""
+
+from stlkit.widgets.autoencoder import autoencoder_study
+from stlkit.widgets.example import by_example
+from stlkit.widgets.explorer import explorer
+from stlkit.widgets.groups import group_playground
+from stlkit.widgets.panel import Panel
+from stlkit.widgets.retrieval import pose_retrieval
+
+__all__ = [
+    "Panel",
+    "autoencoder_study",
+    "by_example",
+    "explorer",
+    "group_playground",
+    "pose_retrieval",
+]
