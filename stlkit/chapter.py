@@ -52,6 +52,11 @@ def run_folder(method: str, data: str, profile: str, seed: int, overrides: dict[
     """A folder name that differs whenever the run would, so that a sweep needs no care."""
     if own := sorted(overrides.keys() & {"profile", "seed", "out", "callback"}):
         raise InputError(f"The notebook sets {own} itself. Take them out of overrides.")
+    chain = overrides.get("transformations")
+    if isinstance(chain, list | tuple) and any(map(callable, chain)):
+        from stlkit.transforms.own import named
+
+        overrides = overrides | {"transformations": [named(link) for link in chain]}
     changes = sorted(item for item in overrides.items() if item[0] not in _MANNER)
     suffix = "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:6] if changes else ""
     return f"{method}-{profile}-{data}-seed{seed}{suffix}"

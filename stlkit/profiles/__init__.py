@@ -56,7 +56,10 @@ def choose_settings(
     augmix = overrides.pop("augmix", False)
     if augmix not in (True, False):
         raise InputError(f"augmix must be True or False; got {augmix!r}.")
-    settings = Settings(method, profile, **recipe | _preset(method, profile, preset) | overrides)
+    varied = _preset(method, profile, preset)
+    if varied.keys() & stl.VARIATIONS - read:
+        raise InputError(f"The preset {preset!r} is for stl on its usual base, simclr.")
+    settings = Settings(method, profile, **recipe | varied | overrides)
     if augmix:
         settings = replace(settings, transformations=stl.with_augmix(settings.transformations))
     stl.check_targets(settings)

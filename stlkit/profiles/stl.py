@@ -62,6 +62,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "code_projector": (128, 128),
         "trans_weight": 0.1,
     },
+    # Ours, chosen on validation images by `stlkit reproduce stl-search`.
+    "sharp": {
+        "phi_rank": 128,
+        "code_from_difference": True,
+        "trans_temperature": 0.1,
+        "single_share": 0.5,
+        "single_weight": 0.2,
+    },
     # Appendix E.1.
     "imagenet100": {
         "size": 224,

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -22,9 +21,10 @@ from stlkit.methods.explicit import Explicit
 from stlkit.methods.generative import Translator
 from stlkit.methods.stl import STL
 from stlkit.profiles.stl import BASES
-from stlkit.storage import SHIPPED_WEIGHTS, atomic_write
+from stlkit.storage import SHIPPED_WEIGHTS
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from stlkit.training.devices import choose_device
+from stlkit.training.export import write_features, write_weights
 from stlkit.training.folder import RunFolder
 from stlkit.training.stepper import build_model
 
@@ -87,7 +87,8 @@ class Run:
 
         `code` has one row per image, or a single row for all. The result is not on the scale of
         real features: training compares the two only through ``model.g_equi``, which gives each
-        its own batch statistics. Its running statistics mix the two, and suit neither.
+        its own batch statistics. `evaluation.EquivariantSpace` compares them that way. For SIE,
+        pass the second half of the features.
         """
         phi = self._part(Explicit, "no transformation code", "an stl run").phi
         code_width, width = phi.widths
@@ -170,18 +171,17 @@ class Run:
         standardised with mean (0.43, 0.42, 0.39) and deviation (0.27, 0.26, 0.27). Those of the
         second paper take images in [0, 1] as they are, and keep ``fc``, which makes the code.
         """
-        target = Path(path).expanduser()
-        if target.is_dir():
-            raise InputError(f"{target} is a folder. Name a file, such as {target / 'encoder.pt'}.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        state = self.model.encoder.backbone.state_dict()
-        weights = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
-        with atomic_write(target) as file:
-            if target.suffix == ".safetensors":
-                file.write(safetensors.torch.save(weights))
-            else:
-                torch.save(weights, file)
-        return target
+        return write_weights(self.model.encoder.backbone, path)
+
+    def export_features(self, images: Images, path: str | os.PathLike[str]) -> Path:
+        """Save a CSV file with each image's ``path``, ``class`` and features ``y0``, ``y1``, ...
+
+        A name that starts with ``=``, ``+``, ``-``, ``@`` or an apostrophe gets an apostrophe in
+        front, so that a spreadsheet shows it as text.
+        """
+        if not isinstance(images, Images):
+            raise InputError("export_features takes Images, which know their paths and classes.")
+        return write_features(self.encode(images), images, path)
 
     def _stl(self) -> STL:
         return self._part(STL, "no transformation code", "an stl run, such as load_run('stl')")
@@ -205,11 +205,14 @@ def load_run(source: str | os.PathLike[str], *, device: str | None = None) -> Ru
 
     Args:
         source: A run folder, one checkpoint file, or the name of shipped weights: ``"stl"``,
-            ``"simclr"`` or ``"abcd"``. For a folder of such a name, write ``"./stl"``.
+            ``"stl-sharp"``, ``"simclr"``, ``"equimod"`` or ``"abcd"``. For a folder of such a name,
+            write ``"./stl"``.
         device: Where the model runs. By default CUDA, MPS or the CPU, whichever is there.
     """
     shipped = {path.stem: path for path in sorted(SHIPPED_WEIGHTS.glob("*.safetensors"))}
     is_shipped = isinstance(source, str) and source in shipped
+    if source in ("stl-sharp", "equimod") and Path(source).exists():
+        is_shipped = False  # as before these names had weights
     path = shipped[str(source)] if is_shipped else Path(source).expanduser()
     checkpoint = None
     if path.is_dir():

@@ -58,7 +58,7 @@ def train(
             ``"drnet"``, ``"mlvae"``, ``"autoencoder"`` or ``"generator"``.
         images: `Images`, or a source for `load_images`. By default, the profile's data.
         profile: The scale: ``"smoke"``, ``"quick"``, ``"cpu"``, ``"colab"`` or ``"paper"``.
-        preset: A variation of the recipe: ``"code"`` or ``"imagenet100"``; for ABCD
+        preset: A variation of the recipe: ``"sharp"``, ``"code"`` or ``"imagenet100"``; for ABCD
             ``"code"``, ``"smallnorb"`` or ``"celeba"``.
         frozen: For ``"generator"``: the ABCD run, or its folder, whose code is to be drawn.
         out: The run's folder. Without one, nothing is written.
