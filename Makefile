@@ -13,7 +13,9 @@ test: .venv/test.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
-	$(BIN)/stlkit book --profile smoke --out _build/smoke
+	$(BIN)/stlkit book --profile smoke --solutions --out _build/smoke
+	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
+	$(BIN)/pytest -q tests/browser
 
 .venv/%.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"

@@ -79,7 +79,9 @@ def test_the_shipped_phi_beats_its_controls_and_scoring_changes_no_weight(photos
         for model in (run, run.untrained())
     )
     assert trained > 2.5 * control
-    assert image_dependence(run, photos[:16]) < image_dependence(run.untrained(), photos[:16]) - 0.25
+    assert (
+        image_dependence(run, photos[:16]) < image_dependence(run.untrained(), photos[:16]) - 0.25
+    )
     torch.testing.assert_close(run.model.state_dict(), before, rtol=0, atol=0)
 
 

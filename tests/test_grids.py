@@ -26,7 +26,11 @@ def reproduce(tmp_path, capsys, monkeypatch):
 @pytest.mark.parametrize("table", grids.GRIDS)
 def test_a_table_prints_ours_beside_the_papers(reproduce, tmp_path, table):
     status, output = reproduce(table)
-    assert status == 0 and "Ours, at smoke" in output and "The paper's" in output
+    assert (
+        status == 0
+        and "Ours, at smoke" in output
+        and ("The paper's" in output) == table[-1].isdigit()
+    )
     assert len(load_records("stl-4" if table == "stl-4" else "stl", tmp_path)) == 2
 
 

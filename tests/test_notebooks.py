@@ -1,17 +1,21 @@
 """The chapters' sources, and their behaviour under papermill. `make test` also runs them all."""
 
+import re
+
 import nbformat
+import pandas as pd
 import papermill
 import pytest
 import torch
 from conftest import ROOT
 from matplotlib.mathtext import MathTextParser
+from PIL import Image
 
 import stlkit
 from stlkit import plots
 from stlkit.chapter import begin
 from stlkit.errors import InputError
-from stlkit.publish.execute import declared_parameters
+from stlkit.publish.execute import declared_parameters, with_solutions
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -26,9 +30,15 @@ def test_a_chapter_is_clean_listed_and_checks_its_parameters(path):
 
     names = set(declared_parameters(path))
     assert names == set(papermill.inspect_notebook(path)) >= {"profile", "seed"}
-    assert code[0].metadata.tags == ["parameters"]
-    (call,) = (line for line in code[1].source.splitlines() if line.startswith("begin(globals()"))
+    assert code[0].source.endswith("set_up_colab()") and code[1].metadata.tags == ["parameters"]
+    (call,) = (line for line in code[2].source.splitlines() if line.startswith("begin(globals()"))
     assert all(f" {name}=" in call for name in names - {"profile", "seed"})
+
+    solutions = with_solutions(path).cells[len(notebook.cells) :]
+    assert (
+        len(solutions) == len(re.findall(r"^\*\*\d\.", notebook.cells[-1].source, re.M)) in (2, 3)
+    )
+    assert all(re.search(r"assert |check_\w+\(", cell.source) for cell in solutions)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +89,29 @@ def test_chapter_4_runs_twice_in_any_folder_and_chapter_5_reads_its_run(tmp_path
     (folder,) = (tmp_path / "runs").iterdir()
     assert len(stlkit.load_run(folder).history) == 5
     assert "5 steps on toys" in run("05", tmp_path, run=f"runs/{folder.name}")
+
+
+def test_chapter_14_takes_a_flat_messy_folder(tmp_path, photos):
+    folder = tmp_path / "my pictures é"
+    folder.mkdir()
+    for number, pixels in enumerate(photos.pixels[:24]):
+        image = Image.fromarray(pixels.permute(1, 2, 0).numpy()).resize((40 + number, 50))
+        mode, suffix = [("RGB", "JPG"), ("RGBA", "png"), ("L", "webp"), ("CMYK", "tiff")][
+            number % 4
+        ]
+        image.convert(mode).save(folder / f"=<b>${number}$.{suffix}")
+    for name in ("broken.jpg", "notes.txt", ".DS_Store"):
+        (folder / name).write_text("no picture")
+    output = run("14", tmp_path, data=str(folder))
+    assert "2 files left out" in output and "ABCD is left out" in output
+    (home,) = (tmp_path / "runs").iterdir()
+    assert sum(len(pd.read_csv(table)) for table in home.glob("features-*.csv")) == 24
+
+
+def test_chapter_14_trains_both_methods_on_flowers(tmp_path, real_data):
+    run("14", tmp_path, data=str(real_data("flowers102_subset")))
+    tables = [pd.read_csv(path) for path in tmp_path.glob("runs/*/features-train.csv")]
+    assert [(len(table), table["class"].nunique()) for table in tables] == [(1020, 102)] * 2
 
 
 def test_users_text_stays_text_in_figures(monkeypatch):

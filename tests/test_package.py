@@ -15,7 +15,8 @@ from stlkit.evaluation import score_codes, transformation_codes
 from stlkit.results import load_records
 from stlkit.storage import SHIPPED_WEIGHTS
 
-LAYERS = ["losses", "networks", "data", "transforms", "methods", "training", "evaluation", "plots"]
+LAYERS = ["losses", "networks", "data", "transforms", "methods", "training", "evaluation"]
+LAYERS += ["plots", "widgets"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

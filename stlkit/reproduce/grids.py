@@ -1,8 +1,9 @@
-"""The STL paper's Tables 2 to 9 and 11: which models each needs, and what is measured on them."""
+"""The STL paper's tables and our search for a recipe: their models, and what is measured."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -44,6 +45,20 @@ def _seeded(*models: Model) -> list[Model]:
 _UNTRAINED = Model("untrained", "stl", overrides={"steps": 0})
 _MAIN = [_UNTRAINED, *_plain("simclr"), _augmix("simclr"), *_plain(*[*_NAMES][1:]), _augmix("stl")]
 _ONLY_EQUI = Model("only equivariance", "stl", overrides={"inv_weight": 0, "trans_weight": 0})
+_COMBINED = {"phi_rank": 128, "code_from_difference": True, "trans_temperature": 0.1}
+# Each length makes up for the cost of a step at `cpu`, measured against the paper's recipe.
+_SEARCH: dict[str, tuple[dict[str, Any], float]] = {
+    "low-rank phi": ({"phi_rank": 128}, 1.07),
+    "difference": ({"code_from_difference": True}, 1),
+    "heavier L_trans": ({"trans_weight": 1}, 1),
+    "colder L_trans": ({"trans_temperature": 0.1}, 1),
+    "groups of 4": ({"group_size": 4}, 1),
+    "singles": ({"single_share": 0.5}, 0.88),
+    "singles and composition": ({"single_share": 0.5, "composition_weight": 0.5}, 0.75),
+    "combined": (_COMBINED | {"single_share": 0.5}, 0.9),
+    "combined, gentler, fewer": (_COMBINED | {"single_share": 0.25, "single_weight": 0.3}, 0.98),
+}
+_SHARP = Model("STL, sharp", "stl", overrides={"preset": "sharp"}, length=0.9)
 GRIDS = {
     "stl-2": _MAIN,
     "stl-3": _MAIN,
@@ -81,12 +96,20 @@ GRIDS = {
         ),
     ],
     "stl-11": _seeded(*_MAIN),
+    "stl-search": [
+        *_seeded(*_plain("stl")),
+        *(Model(name, "stl", 0, changes, length) for name, (changes, length) in _SEARCH.items()),
+        _SHARP,
+    ],
+    "stl-sharp": _seeded(_UNTRAINED, *_plain("stl"), _SHARP),
 }
 _ON_IMAGENET = ("stl-2", "stl-3", "stl-4")
 _PARTS = {
     "stl-5": ["prediction"],
     "stl-6": ["equivariance", "laws"],
     "stl-7": ["transfer", "prediction", "codes"],
+    "stl-search": ["transfer", "validation"],
+    "stl-sharp": ["transfer", "codes", "equivariance", "laws"],
 }
 _FOUR = ["cifar10", "cifar100", "flowers102", "dtd"]
 _ELEVEN = [*_FOUR, "food101", "mit67", "pets", "caltech101", "stanford_cars", "aircraft", "sun397"]
@@ -124,7 +147,8 @@ def reproduce(experiment: str, study: Study, dry_run: bool) -> None:
     with pd.option_context("display.width", 200, "display.max_columns", 20):
         note(f"\nOurs, at {study.profile} on {study.images[0].name}:")
         note("\n\n".join(table.to_string() for table in _ours(experiment, records)))
-        note(f"\nThe paper's, at full scale:\n{_printed(experiment).to_string()}")
+        if experiment[-1].isdigit():
+            note(f"\nThe paper's, at full scale:\n{_printed(experiment).to_string()}")
 
 
 def parts(experiment: str, model: Model) -> list[str]:
@@ -141,7 +165,10 @@ def _ours(experiment: str, records: list[Record]) -> list[pd.DataFrame]:
     if experiment == "stl-6":
         ranks = scores("equivariance").query("predictor == 'φ'").drop(columns="predictor")
         return [over_seeds(ranks, ["family", "model"], 3)]
-    tables = []
+    if experiment == "stl-search":  # no test score, so that none can sway the choice
+        transfer = transfer_table(records, "validation").drop(columns="seed")
+        return [over_seeds(transfer, "model", 1), over_seeds(scores("validation"), "model", 3)]
+    tables = [over_seeds(scores("codes"), "model", 3)] if experiment == "stl-sharp" else []
     if experiment != "stl-5":
         tables.append(over_seeds(transfer_table(records).drop(columns="seed"), "model", 1))
     if experiment in ("stl-5", "stl-7"):

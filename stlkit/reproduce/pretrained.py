@@ -38,6 +38,7 @@ class Model:
     method: str
     seed: int = 0
     overrides: dict[str, Any] = field(default_factory=dict)
+    length: float = 1  # times the profile's, so that a step that costs more gets the same time
 
 
 @dataclass
@@ -51,11 +52,10 @@ class Study:
     preset: str | None = None
 
     def keywords(self, model: Model) -> dict[str, Any]:
-        return {
-            "profile": self.profile,
-            "preset": self.preset,
-            "seed": model.seed,
-        } | model.overrides
+        keywords = {"profile": self.profile, "preset": self.preset, "seed": model.seed}
+        if model.length != 1:
+            keywords |= lengthened(choose_settings("stl", self.profile, self.preset), model.length)
+        return keywords | model.overrides
 
     def settings(self, model: Model) -> Settings:
         return choose_settings(model.method, **self.keywords(model))
@@ -90,6 +90,13 @@ class Study:
 
     def trained(self, model: Model) -> Run:
         return train(model.method, self.images[0], out=self.folder(model), **self.keywords(model))
+
+
+def lengthened(settings: Settings, times: float) -> dict[str, Any]:
+    """The keyword of `train` for a schedule that many times as long."""
+    if settings.steps is None:
+        return {"epochs": round(times * settings.epochs)}
+    return {"steps": round(times * settings.steps)}
 
 
 def measure(model: Model, study: Study, parts: Collection[str]) -> Record:

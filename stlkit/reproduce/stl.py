@@ -1,6 +1,5 @@
-"""The experiments on the STL paper."""
+"""The STL paper's Fig. 1 and Table 1, and the weights that ship."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,59 +11,69 @@ from stlkit.data import Images, load_train_and_test
 from stlkit.evaluation import knn_probe, linear_probe, score_codes, transformation_codes
 from stlkit.profiles import choose_settings
 from stlkit.reproduce.once import Record, describe, once
+from stlkit.reproduce.pretrained import lengthened
 from stlkit.results import over_seeds, paper_table
-from stlkit.settings import Settings
 from stlkit.training import Run, load_run, train
 from stlkit.training.fitting import fit_settings
 from stlkit.training.run import save_compact
 
-SEEDS = (0, 1, 2)
-METHODS = ("stl", "simclr")
-SHIPPED_LENGTH = {"stl": 6, "simclr": 3}  # times the profile's schedule
+# Each model's name, method and preset, and its length in units of the profile's schedule.
+_Entry = tuple[str, str, str | None, float]
+_FIGURE_1: list[_Entry] = [("stl", "stl", None, 1), ("simclr", "simclr", None, 1)]
+_SHIPPED: list[_Entry] = [
+    ("stl", "stl", None, 6),
+    ("simclr", "simclr", None, 3),
+    ("stl-sharp", "stl", "sharp", 5.4),
+    ("equimod", "equimod", None, 1),
+]
 
 
 def reproduce(experiment: str, profile: str, data: str, out: Path, dry_run: bool) -> None:
     if experiment == "stl-1":
         reproduce_speed(profile, data, out, dry_run)
         return
-    seeds = SEEDS[:1] if experiment == "weights" else SEEDS
-    grid = [choose_settings(method, profile, seed=seed) for method in METHODS for seed in seeds]
-    if experiment == "weights":
-        grid = [_longer(settings, SHIPPED_LENGTH[settings.method]) for settings in grid]
+    usual, shipping = choose_settings("stl", profile), experiment == "weights"
+    grid = [
+        (
+            name,
+            method,
+            {"profile": profile, "preset": preset, "seed": seed} | lengthened(usual, times),
+        )
+        for name, method, preset, times in (_SHIPPED if shipping else _FIGURE_1)
+        for seed in range(1 if shipping else 3)
+    ]
     if dry_run:
-        note("\n".join(describe(settings.method, settings, data) for settings in grid))
+        note(
+            "\n".join(describe(n, choose_settings(m, **keywords), data) for n, m, keywords in grid)
+        )
         return
-    images, test = load_train_and_test(data, grid[0].size)
+    images, test = load_train_and_test(data, usual.size)
     rows = []
-    for settings in grid:
-        metrics = _measure(experiment, fit_settings(settings, images), images, test, out)["metrics"]
-        rows += [
-            {"model": f"{settings.method}, {state}", **each} for state, each in metrics.items()
-        ]
+    for name, method, keywords in grid:
+        metrics = _measure(experiment, name, method, keywords, images, test, out)["metrics"]
+        rows += [{"model": f"{name}, {state}", **each} for state, each in metrics.items()]
     note(f"\nOurs, at {profile} on {images.name}:\n{over_seeds(pd.DataFrame(rows), 'model', 3)}")
     paper = paper_table("stl-11").query("dataset == 'STL10' and method in ['SimCLR', 'STL']")
     note(f"\nThe paper's linear accuracy in %, at full scale:\n{paper.to_string(index=False)}")
 
 
-def _longer(settings: Settings, times: int) -> Settings:
-    if settings.steps is None:
-        return replace(settings, epochs=times * settings.epochs)
-    return replace(settings, steps=times * settings.steps)
-
-
 def _measure(
-    experiment: str, settings: Settings, images: Images, test: Images, out: Path
+    experiment: str,
+    model: str,
+    method: str,
+    keywords: dict[str, Any],
+    images: Images,
+    test: Images,
+    out: Path,
 ) -> Record:
-    method, profile, seed = settings.method, settings.profile, settings.seed
-    name = f"{experiment}-{method}-{profile}-{images.name}-seed{seed}"
+    settings = fit_settings(choose_settings(method, **keywords), images)
+    name = f"{experiment}-{model}-{settings.profile}-{images.name}-seed{settings.seed}"
 
     def train_and_score() -> dict[str, Any]:
-        run = train(
-            method, images, profile=profile, seed=seed, steps=settings.steps, out=out / name
-        )
+        run = train(method, images, out=out / name, **keywords)
         if experiment == "weights":  # score what ships, after its rounding
-            save_compact(run, out / f"{method}.safetensors")
-            run = load_run(out / f"{method}.safetensors")
+            save_compact(run, out / f"{model}.safetensors")
+            run = load_run(out / f"{model}.safetensors")
         states = {"untrained": run.untrained(), "trained": run}
         metrics = {state: _scores(model, images, test) for state, model in states.items()}
         return {"hardware": run.hardware, "seconds": run.seconds, "metrics": metrics}

@@ -23,8 +23,8 @@ def scores_table(records: list[dict[str, Any]], part: str = "scores") -> pd.Data
     """The model, data, seed and minutes of each record that has `part`, and that part's scores.
 
     The records of ``"abcd"`` have ``scores``. Those of ``"stl"`` have ``training``, and by their
-    table ``prediction`` and ``codes``, or several rows of ``transfer``, ``equivariance`` and
-    ``laws``.
+    table ``prediction``, ``codes`` and ``validation``, or several rows of ``transfer``,
+    ``equivariance`` and ``laws``.
     """
     rows = []
     for record in records:
@@ -35,15 +35,16 @@ def scores_table(records: list[dict[str, Any]], part: str = "scores") -> pd.Data
     return pd.DataFrame(rows)
 
 
-def transfer_table(records: list[dict[str, Any]]) -> pd.DataFrame:
+def transfer_table(records: list[dict[str, Any]], score: str = "accuracy") -> pd.DataFrame:
     """Linear accuracies in %, a row for each record of ``"stl"`` that has any.
 
     The columns are ``model``, ``seed``, ``in-domain``, each transfer set by its own name, and
-    ``mean``, which is over the transfer sets and is missing where one of them is.
+    ``mean``, which is over the transfer sets and is missing where one of them is. With
+    ``score="validation"`` they are those of the validation images.
     """
     scores = scores_table(records, "transfer")
     scores["set"] = scores["set"].mask(scores["set"] == scores["data"], "in-domain")
-    table = 100 * scores.pivot_table("accuracy", ["model", "seed"], "set", sort=False)
+    table = 100 * scores.pivot_table(score, ["model", "seed"], "set", sort=False)
     outside = table.drop(columns="in-domain", errors="ignore")
     if len(outside.columns):
         table["mean"] = outside.mean(axis=1, skipna=False)

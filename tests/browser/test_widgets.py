@@ -1,0 +1,207 @@
+"""Every widget in the static book, and the explorer under a kernel."""
+
+import json
+import math
+import os
+import secrets
+import subprocess
+import sys
+import time
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+WIDGETS = {
+    "group playground": "01_group_actions",
+    "autoencoder study": "10_autoencoder_invariance",
+    "pose retrieval": "12_retrieval_and_translation",
+    "transformation explorer": "13_explorer",
+    "transformation by example": "13_explorer",
+}
+
+
+@pytest.fixture
+def widget(site, new_page):
+    def open_(name, chapter=None, **options):
+        page = new_page(**options)
+        page.goto(f"{site}/notebooks/{chapter or WIDGETS[name]}.html")
+        return page.get_by_role("group", name=name)
+
+    return open_
+
+
+def control(panel, label):
+    return panel.locator(f"label:has(> span:text-is('{label}')) > :is(select, input)")
+
+
+def pictures(panel):
+    script = "all => all.map(each => getComputedStyle(each).backgroundImage)"
+    found = panel.locator(".stl-tile .stl-picture").evaluate_all(script)
+    assert found and all(each.startswith('url("data:image/jpeg') for each in found)
+    return found
+
+
+def place(panel):
+    return [float(panel.locator(".stl-here").get_attribute(axis)) for axis in ("cx", "cy")]
+
+
+def spread(panel):
+    """How far the other images' rings lie from the chosen image's point."""
+    script = "all => all.map(each => [each.cx.baseVal.value, each.cy.baseVal.value])"
+    rings = panel.locator(".stl-marker circle:not(.stl-here)").evaluate_all(script)
+    return sum(math.dist(ring, place(panel)) for ring in rings) / len(rings)
+
+
+@pytest.mark.parametrize("name", WIDGETS)
+def test_every_control_works_by_keyboard_on_a_dark_phone(widget, name):
+    panel = widget(name, viewport={"width": 375, "height": 700}, color_scheme="dark")
+    inputs, view = panel.locator("select, input").all(), panel.locator(".stl-view")
+    inputs[0].focus()
+    for each in inputs:
+        expect(each).to_be_focused()
+        before = view.inner_html()
+        panel.page.keyboard.press("End" if each.input_value() == "0" else "Home")
+        assert view.inner_html() != before
+        box = each.bounding_box()
+        assert box["x"] >= 0 and box["x"] + box["width"] <= 375 and box["height"] >= 24
+        panel.page.keyboard.press("Tab")
+    assert view.evaluate("view => view.scrollWidth <= view.clientWidth + 1")
+
+    shades = """element => {
+        const shade = (colour) => colour.match(/\\d+/g).slice(0, 3).reduce((a, b) => +a + +b) / 3;
+        const behind = (each) => {
+            const colour = getComputedStyle(each).backgroundColor;
+            return colour.endsWith(", 0)") ? behind(each.parentElement) : colour;
+        };
+        return [getComputedStyle(element).color, behind(element)].map(shade);
+    }"""
+    for part in (panel.locator(".stl-verdict"), panel.locator("select").first):
+        text, ground = part.evaluate(shades)
+        assert text > ground + 100
+    assert not panel.page.problems
+
+
+def test_the_explorers_point_follows_the_change_and_not_the_image(widget):
+    panel = widget("transformation explorer")
+    bright, (clean, changed, *_) = place(panel), pictures(panel)
+    together = spread(panel)
+    control(panel, "Intensity").fill("0")
+    assert pictures(panel)[0] == clean and pictures(panel)[1] != changed
+    assert math.dist(place(panel), bright) > together
+    expect(panel.locator(".stl-pair")).to_contain_text("brightness ×0.60")
+    expect(panel.locator(".stl-verdict")).to_contain_text("brightness")
+
+    layout = panel.locator(".stl-map").inner_html()
+    control(panel, "Model").select_option(label="untrained")
+    assert panel.locator(".stl-map").inner_html() != layout and spread(panel) > together
+
+    point = panel.locator(".stl-point").last
+    expect(panel.locator(".stl-tip:visible")).to_have_count(0)
+    point.hover()
+    expect(panel.locator(".stl-tip:visible .stl-picture")).to_have_count(2)
+
+
+def test_a_readers_own_transformation_is_in_the_explorer(widget):
+    panel = widget("transformation explorer", "14_your_own_images")
+    control(panel, "Type").select_option(label="vignette")
+    control(panel, "Intensity").fill("8")
+    expect(panel.locator(".stl-pair")).to_contain_text("vignette 1.00")
+    assert len(set(pictures(panel)[:2])) == 2
+
+
+def test_an_example_carries_its_change_to_another_image(widget):
+    panel = widget("transformation by example")
+    for level, caption in {"0": "brightness ×0.60", "3": "brightness ×1.40"}.items():
+        control(panel, "Intensity").fill(level)
+        expect(panel.locator(".stl-pair")).to_contain_text(caption)
+        expect(panel.locator(".stl-found")).to_contain_text(caption)
+    control(panel, "Apply to").select_option(label="image 1")
+    expect(panel.locator(".stl-verdict")).to_contain_text("seen the answer")
+
+
+@pytest.mark.parametrize(
+    "first, second, verdict",
+    [
+        ("turn left", "mirror", "The order matters"),
+        ("turn left", "turn right", "undo each other"),
+        ("hue +¼", "mirror", "no difference"),
+        ("darken ÷2", "brighten ×2", "Only the first row is back"),
+    ],
+)
+def test_the_playground_shows_order_and_inverses(widget, first, second, verdict):
+    panel = widget("group playground")
+    control(panel, "First").select_option(label=first)
+    control(panel, "Second").select_option(label=second)
+    expect(panel.locator(".stl-verdict")).to_contain_text(verdict)
+
+
+def test_the_study_changes_the_input_and_its_scores_and_keeps_the_clean_pair(widget):
+    panel = widget("autoencoder study")
+    before, scores = pictures(panel), panel.locator(".stl-verdict").inner_text()
+    control(panel, "Change").select_option(label="vertical flip")
+    assert [a == b for a, b in zip(before, pictures(panel))][:3] == [True, False, True]
+    assert "f_norm" in scores and panel.locator(".stl-verdict").inner_text() != scores
+
+
+def test_the_matches_follow_the_turned_object(widget):
+    panel = widget("pose retrieval")
+    before = pictures(panel)
+    control(panel, "Turn").fill("3")
+    assert pictures(panel)[0] != before[0] and pictures(panel)[1:] != before[1:]
+    right = panel.locator(".stl-pair").inner_text().count("✓")
+    expect(panel.locator(".stl-verdict")).to_contain_text(f"{right} of 4")
+
+
+@pytest.fixture
+def jupyter_lab(tmp_path):
+    code = "import stlkit\nimages = stlkit.load_images('photos', 'val', 32)\n"
+    code += "stlkit.widgets.explorer(stlkit.load_run('stl-sharp'), images, points=100)"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, tmp_path / "live.ipynb")
+    private = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    environment = os.environ | dict.fromkeys(private, str(tmp_path))
+    environment["JUPYTER_TOKEN"] = token = secrets.token_hex()
+    options = [
+        "--ip=127.0.0.1",
+        "--port=0",
+        "--no-browser",
+        "--allow-root",
+        "--expose-app-in-browser",
+    ]
+    options += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
+    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    command = [sys.executable, "-m", "jupyterlab", *options]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as server:
+        try:
+            while not any(tmp_path.glob("jpserver-*-open.html")):
+                assert server.poll() is None
+                time.sleep(0.2)
+            port = json.loads(next(tmp_path.glob("jpserver-*.json")).read_text())["port"]
+            yield f"http://127.0.0.1:{port}/lab/tree/live.ipynb?token={token}"
+        finally:
+            server.terminate()
+
+
+def test_the_explorer_is_live_under_a_kernel(jupyter_lab, new_page):
+    page = new_page(viewport={"width": 1200, "height": 1100})
+    page.set_default_timeout(300_000)  # UMAP may have to be compiled
+    page.goto(jupyter_lab)
+    session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+    page.wait_for_function(f"{session}?.session?.kernel?.status === 'idle'")
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+    panel = page.locator(".jupyter-widgets.stl-panel")
+    start, before = place(panel), pictures(panel)
+
+    for _ in range(7):
+        panel.get_by_role("slider").press("ArrowLeft")
+    expect(panel.locator(".stl-pair")).to_contain_text("brightness ×0.60", timeout=30_000)
+    expect(panel.locator(".stl-here")).not_to_have_attribute(
+        "cx", f"{start[0]:.0f}", timeout=30_000
+    )
+    assert pictures(panel)[0] == before[0] and pictures(panel)[1] != before[1]
+    panel.get_by_label("Type").select_option(label="hue")
+    expect(panel.locator(".stl-pair")).to_contain_text("hue -0.100", timeout=30_000)
+    panel.locator(".stl-point").last.hover()
+    expect(panel.locator(".stl-tip:visible .stl-picture")).to_have_count(2)

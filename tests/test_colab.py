@@ -1,0 +1,109 @@
+"""The notebooks' first cell, and the repository's address that it installs from."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import types
+
+import nbformat
+import papermill
+import pytest
+
+from stlkit.cli import main
+from stlkit.errors import InputError
+from stlkit.publish.address import read_address
+from stlkit.publish.downloads import offer_downloads
+
+ADDRESS = "https://github.com/OWNER/NAME"
+# It stands in for Colab's own module, which Colab imports before any cell runs.
+STAND_IN = """
+import os, shutil, sys, types
+sys.modules["google.colab"] = colab = types.ModuleType("google.colab")
+colab.files = types.SimpleNamespace(upload=lambda: shutil.move(os.environ["UPLOAD"], "."))
+colab.drive = types.SimpleNamespace(mount=lambda at: os.makedirs(f"{at}/MyDrive", exist_ok=True))
+"""
+
+
+@pytest.fixture
+def book(root, tmp_path, monkeypatch):
+    shutil.copytree(root / "notebooks", tmp_path / "notebooks")
+    shutil.copy(root / "_config.yml", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def first_cells(root):
+    notebooks = (nbformat.read(path, 4) for path in root.glob("notebooks/*.ipynb"))
+    return {next(c.source for c in each.cells if c.cell_type == "code") for each in notebooks}
+
+
+def test_one_setting_tells_every_notebook_where_to_install_from(book, monkeypatch):
+    assert main(["link", ADDRESS + ".git"]) == 0 and read_address(book) == ADDRESS
+    (cell,) = first_cells(book)
+    commands = []
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    monkeypatch.setattr(
+        subprocess, "run", lambda c, **_: commands.append(c) or types.SimpleNamespace(returncode=0)
+    )
+    exec(cell, {})
+    assert not commands  # off Colab it does nothing
+    monkeypatch.setitem(sys.modules, "google.colab", types.SimpleNamespace(drive=0, files=0))
+    exec(cell, {})
+    assert commands[0][-1] == f"git+{ADDRESS}"
+
+
+def test_an_address_that_is_code_or_that_the_notebooks_lack_is_refused(book):
+    before, address = first_cells(book), read_address(book)
+    assert main(["link", 'https://a.example/"; print(1) #']) == 1 and first_cells(book) == before
+    config = book / "_config.yml"
+    config.write_text(config.read_text().replace(f'url: "{address}"', f'url: "{ADDRESS}"'))
+    with pytest.raises(InputError, match="Run: stlkit link"):
+        read_address(book)
+
+
+@pytest.mark.skipif(
+    "STLKIT_COLAB_PYTHON" not in os.environ, reason="needs tests/colab-environment.yml, created"
+)
+def test_lone_notebooks_install_replace_nothing_and_continue_from_drive(
+    root, tmp_path, monkeypatch
+):
+    python = os.environ["STLKIT_COLAB_PYTHON"]
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+    def pip(*arguments):
+        return subprocess.check_output([python, "-m", "pip", *arguments], cwd=tmp_path, text=True)
+
+    offer_downloads(root, tmp_path / "site")
+    (tmp_path / "start.py").write_text(STAND_IN)
+    kernel = {
+        "argv": [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+        "env": {
+            "PYTHONSTARTUP": str(tmp_path / "start.py"),
+            "UPLOAD": str(*tmp_path.glob("*/*.whl")),
+        },
+    }
+    (tmp_path / "kernels/colab").mkdir(parents=True)
+    names = {"display_name": "Colab", "language": "python"}
+    (tmp_path / "kernels/colab/kernel.json").write_text(json.dumps(kernel | names))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
+
+    def run_all(name):
+        pip("uninstall", "--yes", "--quiet", "stlkit")  # a new runtime has forgotten it
+        notebook = nbformat.read(root / "notebooks" / f"{name}.ipynb", 4)
+        cell = notebook.cells[1]
+        cell.source = cell.source.replace("keep_on_drive = False", "keep_on_drive = True")
+        cell.source = cell.source.replace("/content", str(tmp_path))
+        cell.source = cell.source.replace(f'"{read_address(root)}"  #', '""  #')
+        options = {"kernel_name": "colab", "cwd": tmp_path, "progress_bar": False}
+        return json.dumps(
+            papermill.execute_notebook(notebook, None, {"profile": "smoke"}, **options)
+        )
+
+    before = {line for line in pip("list", "--format=freeze").split() if "stlkit" not in line}
+    first = run_all("14_your_own_images")
+    assert "widget-view" in first and "already holds" not in first
+    assert before < set(pip("list", "--format=freeze").split())
+    assert list(tmp_path.glob("drive/MyDrive/stlkit/runs/*/step-*.safetensors"))
+    assert "already holds" in run_all("14_your_own_images")  # and the wheel is not asked for again
