@@ -64,7 +64,7 @@ def test_an_address_that_is_code_or_that_the_notebooks_lack_is_refused(book):
 
 
 @pytest.mark.skipif(
-    "STLKIT_COLAB_PYTHON" not in os.environ, reason="needs tests/colab-environment.yml, created"
+    "STLKIT_COLAB_PYTHON" not in os.environ, reason="see tests/colab-requirements.txt"
 )
 def test_lone_notebooks_install_replace_nothing_and_continue_from_drive(
     root, tmp_path, monkeypatch

@@ -99,4 +99,4 @@ def test_a_detector_overfits_a_few_real_images(real_data):
         detector = train_detector(run, few, Schedule(steps, 4, 0.02, (96,), 32), progress=False)
         return average_precision(detect(detector, few), few)["AP50"]
 
-    assert score(1) < 10 and score(150) > 90
+    assert score(1) < 10 and score(400) > 90

@@ -15,6 +15,7 @@ from stlkit import evaluation
 from stlkit.data import Images, Task, load_task, load_train_and_test
 from stlkit.data.images import UNLABELLED, summarise
 from stlkit.errors import InputError
+from stlkit.evaluation.codes import crop_apart
 from stlkit.profiles import choose_settings
 from stlkit.reproduce.once import Record, once, rounded
 from stlkit.results.records import save_record
@@ -184,9 +185,8 @@ def _laws(run: Run, images: Images, test: Images, effort: dict[str, int]) -> Any
 
 def _codes(run: Run, images: Images, test: Images, effort: dict[str, int]) -> Any:
     codes = evaluation.transformation_codes(run, test, pairs_per_image=max(2, 400 // len(test)))
-    return evaluation.score_codes(codes).to_dict() | {
-        "image": evaluation.image_dependence(run, test)
-    }
+    extra = {"image": evaluation.image_dependence(run, test), "crop apart": crop_apart(codes)}
+    return evaluation.score_codes(codes).to_dict() | extra
 
 
 def _validation(run: Run, images: Images, test: Images, effort: dict[str, int]) -> Any:

@@ -2,6 +2,7 @@
 
 from stlkit.transforms.augmentation import Augmentation
 from stlkit.transforms.colour import brightness, contrast, grey, hue, saturation
+from stlkit.transforms.labels import relative_labels
 from stlkit.transforms.one_of import STUDIED, OneOf
 from stlkit.transforms.own import check_transformation
 from stlkit.transforms.pairs import TYPES, Pairs, sample_pairs
@@ -19,6 +20,7 @@ __all__ = [
     "contrast",
     "grey",
     "hue",
+    "relative_labels",
     "resized_crop",
     "sample_pairs",
     "saturation",

@@ -37,6 +37,12 @@ def relative_labels(
 
     Left and right are those of the first view, so its flip changes the sign of the crops' column
     difference. The label of the flip itself is 1 if only one of the views is flipped.
+
+    Args:
+        first: The first views' draws, from `Augmentation.sample`.
+        second: The second views'.
+        targets: The links to label. Each gets a tensor with a row for each image.
+        size: The images' side in pixels.
     """
     before, after = labels(first, targets, size), labels(second, targets, size)
     relative = {name: before[name] - after[name] for name in targets}
