@@ -10,6 +10,9 @@ parts:
       - file: notebooks/03_stl_objective
       - file: notebooks/04_train_stl
       - file: notebooks/05_transformation_space
+      - file: notebooks/06_equivariance
+      - file: notebooks/07_transfer
+      - file: notebooks/08_ablations
   - caption: ABCD
     chapters:
       - file: notebooks/09_disentanglement
@@ -18,7 +21,13 @@ parts:
       - file: notebooks/12_retrieval_and_translation
   - caption: Practice
     chapters:
+      - file: notebooks/13_explorer
+      - file: notebooks/14_your_own_images
       - file: notebooks/15_cost
+  - caption: Findings
+    chapters:
+      - file: book/ledger
+      - file: book/errata
   - caption: Reference
     chapters:
       - file: book/running

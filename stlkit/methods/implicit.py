@@ -11,7 +11,7 @@ from stlkit.transforms.labels import WIDTHS, labels, relative_labels
 
 
 class ESSL(JointEmbedding):
-    """E-SSL (Dangovski et al., 2022): predict a view's own label from that view alone.
+    """E-SSL (Dangovski et al., 2021): predict a view's own label from that view alone.
 
     The target "rotation" adds the original's task: which quarter turn a small extra view has had.
     """

@@ -33,7 +33,7 @@ class SEN(Explicit):
 
 
 class EquiMod(SEN):
-    """Devillers and Lefort, 2023: L_inv and L_equi on the same features."""
+    """Devillers and Lefort, 2022: L_inv and L_equi on the same features."""
 
     def build_heads(self, width: int) -> None:
         self.g_inv = self.projector(width, self.settings.projector)

@@ -28,6 +28,7 @@ def build_book(
         raise InputError(f"{root.resolve()} has no _toc.yml. Run this in the book's top folder.")
     if not (find_spec("papermill") and find_spec("jupyter_book")):
         raise InputError("The book's tools are missing. Install them: pip install -e '.[book]'")
+    from stlkit.ledger import as_markdown
     from stlkit.publish import execute
 
     notebooks = sorted((root / "notebooks").glob("*.ipynb"))
@@ -44,6 +45,8 @@ def build_book(
     shutil.copytree(root / "book", source / "book")
     shutil.copy(root / "_toc.yml", source)
     _write_config(root / "_config.yml", source, address)
+    if (source / "book" / "ledger.md").exists():
+        (source / "book" / "ledger.inc").write_text(as_markdown(), encoding="utf-8")
     offer_downloads(root, source / "book")
 
     # Always from scratch: Sphinx would not repeat the warnings of a page that it has cached.

@@ -1,4 +1,4 @@
-"""AugMix (Hendrycks et al., 2020) for a whole batch, with torchvision's operations and ranges.
+"""AugMix (Hendrycks et al., 2019) for a whole batch, with torchvision's operations and ranges.
 
 Three random chains of one to three operations are each applied to the image. Their results are
 mixed with random weights, and that mixture is blended with the image itself.

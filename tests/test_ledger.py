@@ -1,0 +1,74 @@
+"""The rule behind the verdicts, and the figures that the README and the errata quote."""
+
+import math
+import re
+
+import pandas as pd
+import pytest
+
+from stlkit.ledger import ledger
+from stlkit.ledger.rule import FAILS, HOLDS, NOT_RUN, UNCLEAR, Measured, standard_error, verdict
+from stlkit.reproduce import EXPERIMENTS, grids
+from stlkit.results import paper_table
+
+
+@pytest.mark.parametrize(
+    "gap, error, printed, expected",
+    [
+        (3, 1, 5, HOLDS),
+        (1, 1, 5, UNCLEAR),
+        (-3, 1, 0, FAILS),
+        (0.1, 0.2, 5, FAILS),
+        (0.1, 0.2, -5, UNCLEAR),
+        (3, math.nan, 0, UNCLEAR),
+    ],
+)
+def test_the_rule(gap, error, printed, expected):
+    assert verdict(gap, error, printed) == expected
+
+
+def test_a_lone_run_borrows_a_deviation_and_meets_the_best_rival():
+    assert standard_error([1, 2, 3], [5]) == pytest.approx((1 / 3 + 1) ** 0.5)
+    errors = Measured({"a": [1], "b": [9], "c": [2], "d": [7, 8, 9]}, 0, "", "", sign=-1)
+    assert errors.beats("", "", "a", ["b"]).verdict == HOLDS
+    row = errors.beats("", "", "a", ["b", "c"])
+    assert (row.ours, row.verdict) == ("1 against 2 (c)", UNCLEAR)
+
+
+def test_every_table_has_a_row_and_a_command_and_only_missing_data_is_not_run():
+    for rows, tables in zip(ledger().values(), ({*range(1, 10), 11}, {*range(1, 9)})):
+        assert {int(n) for row in rows for n in re.findall(r"Table (\d+)", row.source)} == tables
+        for row in rows:
+            assert row.command.split()[0] in {*EXPERIMENTS, *grids.GRIDS}
+            assert (row.verdict == NOT_RUN) == row.scale.startswith("Needs")
+            assert "nan" not in row.ours
+
+
+def test_the_readmes_verdicts_are_the_ledgers(root):
+    known = {
+        (row.ours.replace("&nbsp;", " "), row.verdict) for rows in ledger().values() for row in rows
+    }
+    section = (root / "README.md").read_text(encoding="utf-8").split("## What reproduces")[1]
+    table = re.findall(r"^\| [^|]+ \| (\d[^|]*) \| ([^|]+) \|$", section.split("\n## ")[0], re.M)
+    assert len(table) >= 6 and set(table) <= known
+
+
+def test_the_errata_follow_from_the_tables():
+    times = paper_table("stl-1").set_index("method")["time_s"]
+    assert round(times["EquiMod"] / times["SimCLR"], 2) == 1.04
+    table = paper_table("stl-2").pivot(index="method", columns="dataset", values="accuracy")
+    sets = table.drop(columns="Mean")
+    wins = [
+        (sets.drop(out).idxmax() == "STL").sum()
+        for out in (["STL+AugMix", "SimCLR+AugMix"], "STL+AugMix")
+    ]
+    assert wins == [7, 5]
+    lead = sets.loc["STL+AugMix"] - sets.drop("STL+AugMix").max()
+    assert lead["SUN397"] < 0 == lead["CIFAR100"]
+
+    first, *others = (paper_table(f"abcd-{n}").set_index("transformation") for n in (1, 6, 7, 8))
+    chosen = first.rank().iloc[[12, 10, 11]]
+    assert chosen.T.to_numpy().tolist() == [[1, 2, 4], [5, 3, 1]]
+    mean = pd.DataFrame(sum(each.to_numpy() for each in others) / 3, first.index, first.columns)
+    off = (first - mean).abs() > 0.001
+    assert off.sum().tolist() == [0, 2] and off["f_unnorm"].iloc[[5, 6]].all()
