@@ -123,8 +123,8 @@ def equivariance_report(
     seen = np.c_[_few(direction, 48, fit), length * moved, _few(clean[owner], 8, fit)]
 
     scores = {"moves": [length[kind == index].mean() for index in range(len(names))]}
-    shuffle = np.random.default_rng(seed).permutation
-    for suffix, answers in {"": np.asarray, ", control": shuffle}.items():
+    cases: dict[str, Any] = {"": np.asarray, ", control": np.random.default_rng(seed).permutation}
+    for suffix, answers in cases.items():
         forest = ExtraTreesClassifier(60, random_state=seed).fit(seen[fit], answers(kind[fit]))
         right = (forest.predict(seen) == kind) & moved
         scores["type" + suffix], scores["strength" + suffix] = [], []

@@ -76,7 +76,7 @@ def predict_transformations(
 
     probe = _fit(examples(two_views, train, rounds), 8, F.mse_loss, epochs, generator)
     inputs, delta = examples(two_views, test, 2)
-    scores = {}
+    scores: dict[str, float] = {}
     for suffix, errors in {"": probe(inputs) - delta, ", zero": delta}.items():
         columns = {"crop": errors[:, :4], "colour": errors[:, 4:], "all": errors}
         scores |= {name + suffix: part.square().mean().item() for name, part in columns.items()}

@@ -60,8 +60,8 @@ class EquivariantSpace:
     @torch.no_grad()
     def code(self, before: Tensor, after: Tensor, first: Drawn, second: Drawn) -> Tensor:
         """φ's code for two views: STL reads their features, and the others their draws."""
-        features = (each.to(self._device) for each in (before, after))
-        return self._model.describe(*features, first, second).cpu()
+        before, after = before.to(self._device), after.to(self._device)
+        return self._model.describe(before, after, first, second).cpu()
 
     def part(self, features: Tensor) -> Tensor:
         """What φ acts on: the second half of SIE's features, and all of any other method's."""

@@ -20,14 +20,9 @@ def translation_errors(run: Run, train: Images, test: Images, seed: int = 0) -> 
     of the domain, is what a model would reach with no content code at all.
     """
     names = list(content_factors(train))
-    if not names or train.factors is None or test.factors is None:
+    if not names or test.factors is None:
         return {}
-    known, asked = (
-        pd.DataFrame({"domain": np.asarray(part.labels), "row": range(len(part))}).assign(
-            content=pd.MultiIndex.from_frame(factors[names]).to_flat_index()
-        )[factors[names].notna().all(axis=1).to_numpy() & (np.asarray(part.labels) >= 0)]
-        for part, factors in ((train, train.factors), (test, test.factors))
-    )
+    known, asked = _described(train, names), _described(test, names)
     known = known.sample(frac=1, random_state=seed)
     asked = asked.sample(min(len(asked), _MOST_IMAGES), random_state=seed)
     trials = asked.merge(known, on="content", suffixes=("", "_giver")).query(
@@ -47,3 +42,12 @@ def translation_errors(run: Run, train: Images, test: Images, seed: int = 0) -> 
         "domain mean": torch.stack([means[domain] for domain in trials["domain"]]),
     }
     return {name: float(F.mse_loss(pictures, truth)) for name, pictures in drawn.items()}
+
+
+def _described(images: Images, names: list[str]) -> pd.DataFrame:
+    """The domain, row and content of each image for which all of these are known."""
+    assert images.factors is not None
+    factors, domains = images.factors[names], np.asarray(images.labels)
+    table = pd.DataFrame({"domain": domains, "row": range(len(images))})
+    table["content"] = pd.MultiIndex.from_frame(factors).to_flat_index()
+    return table[factors.notna().all(axis=1).to_numpy() & (domains >= 0)]

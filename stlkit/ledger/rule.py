@@ -36,7 +36,7 @@ def verdict(gap: float, error: float, printed_gap: float = 0) -> str:
 
 def standard_error(*sides: Sequence[float], spread: float = math.nan) -> float:
     """Of a difference of means. A lone run takes the other side's deviation, or else `spread`."""
-    known = [np.std(side, ddof=1) for side in sides if len(side) > 1]
+    known = [float(np.std(side, ddof=1)) for side in sides if len(side) > 1]
     deviations = (np.std(s, ddof=1) if len(s) > 1 else (known or [spread])[0] for s in sides)
     return math.sqrt(sum(deviation**2 / len(side) for deviation, side in zip(deviations, sides)))
 

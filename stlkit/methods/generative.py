@@ -1,9 +1,12 @@
 """What the methods that draw images have in common."""
 
+from dataclasses import replace
+
 import torch
 from torch import Generator, Tensor, nn
 
 from stlkit.methods.base import Draws, Method
+from stlkit.methods.optimisation import make_optimizer
 
 
 class Generative(Method):
@@ -27,6 +30,16 @@ class Translator(Generative):
     def translate(self, pixels: Tensor, like: Tensor, labels: Tensor) -> Tensor:
         """The content of `pixels` in the domains of the images `like`, which have `labels`."""
         raise NotImplementedError
+
+    def two_optimizers(
+        self, networks: list[nn.Module], codes: list[nn.Module]
+    ) -> list[torch.optim.Optimizer]:
+        """Free codes are updated far less often than weights, and get a rate of their own."""
+        for_codes = replace(self.settings, learning_rate=self.settings.code_learning_rate)
+        return [
+            make_optimizer([*nn.ModuleList(parts).parameters()], settings)
+            for parts, settings in ((networks, self.settings), (codes, for_codes))
+        ]
 
 
 def free_codes(count: int, width: int) -> nn.Embedding:

@@ -11,7 +11,6 @@ from stlkit.data.images import Summary
 from stlkit.errors import InputError
 from stlkit.methods.base import Batch, Method, Terms
 from stlkit.methods.generative import Translator, free_codes
-from stlkit.methods.optimisation import make_optimizer
 from stlkit.networks.content import CodeEncoder, code_encoder
 from stlkit.networks.generator import Generator
 from stlkit.networks.perceptual import Perceptual
@@ -45,11 +44,7 @@ class FrozenCodeGenerator(Translator):
         self.distance = Perceptual(self.settings.distance)
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        for_codes = replace(self.settings, learning_rate=self.settings.code_learning_rate)
-        return [
-            make_optimizer([*self.decoder.parameters()], self.settings),
-            make_optimizer([self.domains.weight], for_codes),
-        ]
+        return self.two_optimizers([self.decoder], [self.domains])
 
     def before_step(self, step: int) -> None:
         self.encoder.eval()  # its batch statistics are frozen too

@@ -34,9 +34,11 @@ class JointEmbedding(Method):
             widths = {"inv": settings.projector, "equi": settings.projector}
             widths["trans"] = settings.code_projector
             self.q = nn.ModuleDict(
-                (term, mlp(layers[-1], (settings.predictor_width, layers[-1])))
-                for term, layers in widths.items()
-                if hasattr(self, f"g_{term}")
+                {
+                    term: mlp(layers[-1], (settings.predictor_width, layers[-1]))
+                    for term, layers in widths.items()
+                    if hasattr(self, f"g_{term}")
+                }
             )
 
     def build_heads(self, width: int) -> None:

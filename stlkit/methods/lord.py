@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from stlkit.data.images import Summary
 from stlkit.methods.base import Batch, Draws, Terms
 from stlkit.methods.generative import Translator, free_codes
-from stlkit.methods.optimisation import learning_rate_scale, make_optimizer
+from stlkit.methods.optimisation import learning_rate_scale
 from stlkit.networks.content import CodeEncoder, code_encoder
 from stlkit.networks.generator import Generator
 from stlkit.networks.perceptual import Perceptual
@@ -41,14 +41,9 @@ class LORD(Translator):
                 encoder.start_from_imagenet(self.settings.encoder)
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        networks = [self.decoder, self.encoder, self.domain_encoder]
-        for_codes = replace(self.settings, learning_rate=self.settings.code_learning_rate)
-        return [
-            make_optimizer(
-                [p for network in networks for p in network.parameters()], self.settings
-            ),
-            make_optimizer([self.contents.weight, self.domains.weight], for_codes),
-        ]
+        return self.two_optimizers(
+            [self.decoder, self.encoder, self.domain_encoder], [self.contents, self.domains]
+        )
 
     def learning_rate_scale(self, step: int) -> float:
         stage, step = divmod(step, self.stage_length)

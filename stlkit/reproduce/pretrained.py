@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 from stlkit import evaluation
+from stlkit.console import note
 from stlkit.data import Images, Task, load_task, load_train_and_test
 from stlkit.data.images import UNLABELLED, summarise
 from stlkit.errors import InputError
@@ -81,7 +82,7 @@ class Study:
     def tasks(self) -> dict[str, tuple[Task, str]]:
         """Each task and its images' hash, by name. The first is in-domain, if there are labels."""
         sources = [self.data] * (self.images[0].labels is not None) + list(self.transfer)
-        tasks = {}
+        tasks: dict[str, tuple[Task, str]] = {}
         for task in (load_task(source, self.size) for source in dict.fromkeys(sources)):
             parts = (task.train, task.validation, task.test)
             found = (task, "".join(summarise(part).hash[:6] for part in parts))
@@ -126,10 +127,12 @@ def _complete(model: Model, study: Study, parts: Collection[str]) -> Record:
         if known.get(name, digest) != digest:
             raise InputError(f"{path} was scored on other images named {name}. Rename these.")
         if name not in known:
+            note(f"Scoring {model.label}, seed {model.seed}: transfer to {name}.")
             row = _on_first(_transfer, run(), task, effort) | {"hash": digest}
             metrics.setdefault("transfer", []).append(rounded(row))
             processes.from_first(lambda: save_record(path, record))
     for part in sorted(set(parts) - metrics.keys() - {"transfer"}):
+        note(f"Scoring {model.label}, seed {model.seed}: {part}.")
         metrics[part] = rounded(_on_first(_PARTS[part], run(), images, test, effort))
         processes.from_first(lambda: save_record(path, record))
     return record

@@ -33,7 +33,7 @@ def reproduce(experiment: str, profile: str, data: str, out: Path, dry_run: bool
         reproduce_speed(profile, data, out, dry_run)
         return
     usual, shipping = choose_settings("stl", profile), experiment == "weights"
-    grid = [
+    grid: list[tuple[str, str, dict[str, Any]]] = [
         (
             name,
             method,
