@@ -7,8 +7,9 @@ from typing import Any
 
 from stlkit.errors import InputError, unknown
 
+BASES = ("simclr", "byol", "simsiam", "barlow")
 _CHOICES = {
-    "base": ("simclr", "byol", "simsiam", "barlow"),
+    "base": BASES,
     "encoder": ("tiny", "small", "resnet18", "resnet50", "lord", "dcgan"),
     "optimizer": ("sgd", "adamw", "adam"),
     "schedule": ("cosine", "one_cycle", "thirds", "constant"),

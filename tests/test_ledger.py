@@ -33,6 +33,7 @@ def test_a_lone_run_borrows_a_deviation_and_meets_the_best_rival():
     assert errors.beats("", "", "a", ["b"]).verdict == HOLDS
     row = errors.beats("", "", "a", ["b", "c"])
     assert (row.ours, row.verdict) == ("1 against 2 (c)", UNCLEAR)
+    assert Measured({"a": [9], "b": [1]}, 0, "", "").beats("", "", "a", ["b"]).verdict == UNCLEAR
 
 
 def test_every_table_has_a_row_and_a_command_and_only_missing_data_is_not_run():

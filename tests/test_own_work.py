@@ -84,7 +84,7 @@ def test_a_run_with_one_resumes_loads_without_it_and_notices_a_change(smoke, pho
         smoke(transformations=loaded.settings.transformations)
 
     def other(x, strength):
-        return x * (1 - 0.9 * strength.view(-1, 1, 1, 1))
+        return x * (1 - 0.52 * strength.view(-1, 1, 1, 1))
 
     other.__name__ = "fade"
     changed = keywords | {"transformations": ["crop", "jitter", other]}

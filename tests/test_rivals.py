@@ -169,6 +169,7 @@ def test_a_method_that_needs_labels_refuses_augmix(method, how):
         ("stl", {"base": "byol", "temperature": 1}, "no use for temperature"),
         ("stl", {"targets": ["rotation"]}, "Unknown target"),
         ("equimod", {"targets": ["blur"]}, "none of its targets"),
+        ("stl", {"targets": ["blur"]}, "would share nothing"),
         ("stl", {"composition_weight": 1}, "Set single_share too"),
         ("stl", {"augmix": "yes"}, "True or False"),
     ],

@@ -19,7 +19,7 @@ from stlkit.data.load import load_images
 from stlkit.data.public import DOWNLOAD_FAILURES
 from stlkit.errors import InputError
 from stlkit.sources import Source, locate, source_name
-from stlkit.storage import official_folder
+from stlkit.storage import locked, official_folder
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
@@ -100,19 +100,26 @@ def _fetch_voc() -> Path:
     from torchvision.datasets.voc import DATASET_YEAR_DICT
 
     root = official_folder()
+    root.mkdir(parents=True, exist_ok=True)
     for key, year, part in [
         ("2007", "2007", "trainval"),
         ("2012", "2012", "trainval"),
         ("2007-test", "2007", "test"),
     ]:
-        if not (root / f"VOCdevkit/VOC{year}/ImageSets/Main/{part}.txt").exists():
-            try:
-                VOCDetection(str(root), year, part, download=True)
-            except DOWNLOAD_FAILURES as error:
-                raise InputError(
-                    f"Could not get voc: {error}\nDownload {DATASET_YEAR_DICT[key]['url']} by "
-                    f"hand, unpack it in {root}, and run again. STLKIT_DATA chooses that folder."
-                ) from None
+        listing = root / f"VOCdevkit/VOC{year}/ImageSets/Main/{part}.txt"
+        unfinished = root / f"voc-{key}.unfinished"  # the list is unpacked before the images
+        try:
+            with locked(root / "voc.lock"):  # of several processes, one downloads
+                if unfinished.exists() or not listing.exists():
+                    unfinished.touch()
+                    VOCDetection(str(root), year, part, download=True)
+                    unfinished.unlink()
+        except DOWNLOAD_FAILURES as error:
+            archive = DATASET_YEAR_DICT[key]
+            raise InputError(
+                f"Could not get voc: {error}\nDownload {archive['url']} by hand, save it as "
+                f"{root / archive['filename']}, and run again. STLKIT_DATA chooses that folder."
+            ) from None
     return root / "VOCdevkit"
 
 

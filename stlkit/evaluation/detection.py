@@ -71,6 +71,7 @@ def train_detector(
     if not isinstance(run.model, JointEmbedding):
         raise InputError(f"A detector cannot start from {run.settings.method}. Use stl or a rival.")
     device = next(run.model.parameters()).device
+    processes.join(device)
     settings = _settings(run, schedule, len(scenes))
     folder = None if out is None else RunFolder(Path(out).expanduser())
     with ExitStack() as held:

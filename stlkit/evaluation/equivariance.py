@@ -10,9 +10,9 @@ from torch import Tensor
 from stlkit.data import Images
 from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
-from stlkit.evaluation.space import Drawn, EquivariantSpace
+from stlkit.evaluation.space import EquivariantSpace
 from stlkit.transforms import TYPES, Augmentation, sampling
-from stlkit.transforms.labels import labels, unchanged
+from stlkit.transforms.labels import Drawn, labels, unchanged
 
 FAMILIES = {"crop": ("crop",), "colour": ("jitter",), "all": ("crop", "jitter")}
 RUNGS = 7

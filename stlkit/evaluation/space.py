@@ -1,6 +1,5 @@
 """Comparing φ's predictions with real views, the way that training does."""
 
-from collections.abc import Mapping
 from copy import deepcopy
 
 import torch
@@ -14,10 +13,10 @@ from stlkit.methods.explicit import Explicit
 from stlkit.methods.stl import partner
 from stlkit.training import Run
 from stlkit.transforms import Augmentation
+from stlkit.transforms.labels import Drawn
 from stlkit.transforms.own import is_own
 
 _CALIBRATION_IMAGES = 1024
-Drawn = Mapping[str, Tensor]
 
 
 class EquivariantSpace:

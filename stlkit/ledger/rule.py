@@ -73,7 +73,8 @@ class Measured:
         """The claim that `model` is better than the best of `rivals`, or at most `margin` worse."""
         rival = max(rivals, key=lambda name: self.sign * np.mean(self.values[name]))
         ours, theirs = self.values[model], self.values[rival]
-        spread = max(np.std(each, ddof=1) if len(each) > 1 else 0 for each in self.values.values())
+        seeded = (each for each in self.values.values() if len(each) > 1)
+        spread = max((float(np.std(each, ddof=1)) for each in seeded), default=math.nan)
         gap = self.sign * float(np.mean(ours) - np.mean(theirs)) + margin
         printed_gap = self.sign * (printed[0] - printed[1]) if printed and not margin else 0
         found = f"{summary(ours, self.decimals)} against {summary(theirs, self.decimals)}"
@@ -84,7 +85,7 @@ class Measured:
             found + f" ({rival})" * (len(rivals) > 1),
             self.scale,
             self.command,
-            verdict(gap, standard_error(ours, theirs, spread=float(spread)), printed_gap),
+            verdict(gap, standard_error(ours, theirs, spread=spread), printed_gap),
         )
 
 

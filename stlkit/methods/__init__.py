@@ -11,9 +11,10 @@ from stlkit.methods.labelled import SEN, SIE, EquiMod
 from stlkit.methods.lord import LORD
 from stlkit.methods.mlvae import MLVAE
 from stlkit.methods.variations import VariedSTL
+from stlkit.settings import BASES
 
 METHODS: dict[str, type[Method]] = {
-    **dict.fromkeys(("simclr", "byol", "simsiam", "barlow"), JointEmbedding),
+    **dict.fromkeys(BASES, JointEmbedding),
     "essl": ESSL,
     "augself": AugSelf,
     "sen": SEN,

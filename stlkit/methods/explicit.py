@@ -1,14 +1,12 @@
 """Explicit equivariance: a hypernetwork φ moves one view's features onto the other's."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from stlkit.methods.joint import JointEmbedding
-
-Drawn = Mapping[str, Tensor]  # the transformations' parameters for one view
+from stlkit.transforms.labels import Drawn
 
 
 class Explicit(JointEmbedding):

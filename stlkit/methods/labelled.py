@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.methods.base import Batch
-from stlkit.methods.explicit import Drawn, Explicit
+from stlkit.methods.explicit import Explicit
 from stlkit.methods.joint import Pairs
 from stlkit.networks import Hypernetwork
-from stlkit.transforms.labels import WIDTHS, relative_labels
+from stlkit.transforms.labels import WIDTHS, Drawn, relative_labels
 
 
 class SEN(Explicit):

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from stlkit.methods.base import Batch
-from stlkit.methods.explicit import Drawn, Explicit
+from stlkit.methods.explicit import Explicit
 from stlkit.methods.joint import Pairs
 from stlkit.networks import Hypernetwork, mlp
 from stlkit.transforms import Augmentation
-from stlkit.transforms.labels import WIDTHS
+from stlkit.transforms.labels import WIDTHS, Drawn
 
 
 def partner(rows: Tensor) -> Tensor:

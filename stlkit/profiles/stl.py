@@ -3,9 +3,8 @@
 from typing import Any
 
 from stlkit.errors import InputError, unknown
-from stlkit.settings import Settings
+from stlkit.settings import BASES, Settings
 
-BASES = ("simclr", "byol", "simsiam", "barlow")
 _IMPLICIT = {"base", "inv_weight", "targets", "label_layers", "prediction_weight"}
 _EXPLICIT = {"base", "inv_weight", "targets", "equi_weight"}
 _OF_CODE = {"code_layers", "code_projector", "equi_weight", "trans_weight"}
@@ -124,7 +123,15 @@ def check_targets(settings: Settings) -> None:
             raise unknown(f"target for {method}", name, possible)
     if settings.composition_weight and not settings.single_share:
         raise InputError("Composing needs a third view. Set single_share too, such as 0.5.")
-    if method not in _OF_METHOD or method in (*BASES, "stl"):
+    if method not in _OF_METHOD or method in BASES:
+        return
+    if method == "stl":
+        usual = settings.targets == Settings.targets
+        if not (usual or settings.labelled or set(chain) - set(possible)):
+            raise InputError(
+                f"The images of a pair would share nothing: none of the targets "
+                f"{list(settings.targets)} is among the transformations {list(chain)}. Add one."
+            )
         return
     if unlabelled := [name.partition(":")[0] for name in chain if name == "augmix" or ":" in name]:
         why = ": it mixes random chains of operations, which no short vector describes"

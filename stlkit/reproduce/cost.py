@@ -63,7 +63,7 @@ def step_operations(settings: Settings) -> int:
         model = METHODS[settings.method](settings, Summary("", "", count, 0))
     draws = model.draw(count, torch.Generator())
     draws = [{name: rows.to("meta") for name, rows in view.items()} for view in draws]
-    views = [torch.empty(count, 3, size, size, device="meta") for _ in draws]
+    views = model.views(torch.empty(count, 3, size, size, device="meta"), draws)
     with FlopCounterMode(display=False) as counter:
         model(Batch(views, draws, torch.empty(0), torch.empty(0)))[0]["loss"].backward()
     return counter.get_total_flops()

@@ -90,6 +90,10 @@ class Study:
                 raise InputError(f"Two different sets are named {task.train.name}. Rename one.")
         return tasks
 
+    def digests(self) -> dict[str, str]:
+        """The hash of each task. Only the first process scores, so only it loads them."""
+        return processes.from_first(lambda: {name: h for name, (_, h) in self.tasks.items()})
+
     def trained(self, model: Model) -> Run:
         return train(model.method, self.images[0], out=self.folder(model), **self.keywords(model))
 
@@ -102,7 +106,7 @@ def lengthened(settings: Settings, times: float) -> dict[str, Any]:
 
 
 def measure(model: Model, study: Study, parts: Collection[str]) -> Record:
-    """The model's record, with any of `parts` that it lacks measured and added."""
+    """The model's record, after any of `parts` that it lacks have been measured and added."""
     processes.join(devices.choose_device())
     locks = study.out / ".locks"  # tables share models, and may be run side by side
     locks.mkdir(parents=True, exist_ok=True)
@@ -112,7 +116,7 @@ def measure(model: Model, study: Study, parts: Collection[str]) -> Record:
 
 def _complete(model: Model, study: Study, parts: Collection[str]) -> Record:
     images, test = study.images
-    tasks = study.tasks if "transfer" in parts else {}  # a missing set fails before the training
+    digests = study.digests() if "transfer" in parts else {}  # a missing set fails before training
     path, run = study.record_path(model), cache(lambda: study.trained(model))
 
     def pretrain() -> dict[str, Any]:
@@ -123,26 +127,29 @@ def _complete(model: Model, study: Study, parts: Collection[str]) -> Record:
     record = once(path, "stl", fit_settings(study.settings(model), images), images, test, pretrain)
     metrics, effort = record["metrics"], EFFORT[study.profile]
     known = {row["set"]: row["hash"] for row in metrics.get("transfer", [])}
-    for name, (task, digest) in tasks.items():
+    for name, digest in digests.items():
         if known.get(name, digest) != digest:
             raise InputError(f"{path} was scored on other images named {name}. Rename these.")
         if name not in known:
             note(f"Scoring {model.label}, seed {model.seed}: transfer to {name}.")
-            row = _on_first(_transfer, run(), task, effort) | {"hash": digest}
+            row = _on_first(_transfer, run(), study, name) | {"hash": digest}
             metrics.setdefault("transfer", []).append(rounded(row))
             processes.from_first(lambda: save_record(path, record))
     for part in sorted(set(parts) - metrics.keys() - {"transfer"}):
         note(f"Scoring {model.label}, seed {model.seed}: {part}.")
         metrics[part] = rounded(_on_first(_PARTS[part], run(), images, test, effort))
         processes.from_first(lambda: save_record(path, record))
-    return record
+    # Another table may have scored this model on other sets, which must not enter this one's mean.
+    asked = [row for row in metrics.get("transfer", []) if row["set"] in digests]
+    return record | {"metrics": metrics | {"transfer": asked}}
 
 
 def _on_first(function: Any, *arguments: Any) -> Any:
     return processes.from_first(lambda: function(*arguments))
 
 
-def _transfer(run: Run, task: Task, effort: dict[str, int]) -> dict[str, Any]:
+def _transfer(run: Run, study: Study, name: str) -> dict[str, Any]:
+    (task, _), effort = study.tasks[name], EFFORT[study.profile]
     sweep = {key: effort[key] for key in ("strengths", "iterations")}
     result = evaluation.linear_transfer(run, task, **sweep)
     return {

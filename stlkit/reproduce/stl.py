@@ -70,7 +70,9 @@ def _measure(
     name = f"{experiment}-{model}-{settings.profile}-{images.name}-seed{settings.seed}"
 
     def train_and_score() -> dict[str, Any]:
-        run = train(method, images, out=out / name, **keywords)
+        length: dict[str, Any] = {"steps": settings.steps}  # as the folders of long runs store it
+        rest = {key: value for key, value in keywords.items() if key != "epochs"}
+        run = train(method, images, out=out / name, **rest | length)
         if experiment == "weights":  # score what ships, after its rounding
             save_compact(run, out / f"{model}.safetensors")
             run = load_run(out / f"{model}.safetensors")

@@ -20,7 +20,7 @@ from stlkit.methods.base import Batch
 from stlkit.methods.explicit import Explicit
 from stlkit.methods.generative import Translator
 from stlkit.methods.stl import STL
-from stlkit.profiles.stl import BASES
+from stlkit.settings import BASES
 from stlkit.storage import SHIPPED_WEIGHTS
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from stlkit.training.devices import choose_device

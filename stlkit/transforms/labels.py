@@ -8,10 +8,10 @@ from torch import Tensor
 from stlkit.transforms.sampling import blur_range
 
 WIDTHS = {"crop": 4, "jitter": 4, "grey": 1, "flip": 1, "blur": 1}
-Draws = Mapping[str, Tensor]
+Drawn = Mapping[str, Tensor]  # the transformations' parameters for one view
 
 
-def labels(draws: Draws, targets: Sequence[str], size: int) -> dict[str, Tensor]:
+def labels(draws: Drawn, targets: Sequence[str], size: int) -> dict[str, Tensor]:
     """The label a of one view: for each target, a row for each image.
 
     A crop is its centre's row and column, its height and its width, as fractions of the image.
@@ -31,7 +31,7 @@ def labels(draws: Draws, targets: Sequence[str], size: int) -> dict[str, Tensor]
 
 
 def relative_labels(
-    first: Draws, second: Draws, targets: Sequence[str], size: int
+    first: Drawn, second: Drawn, targets: Sequence[str], size: int
 ) -> dict[str, Tensor]:
     """The label δ = a₁ - a₂ of two views, which is zero if they were made alike.
 

@@ -40,8 +40,10 @@ def named(transformation: str | Function, size: int = 32) -> str:
         return transformation
     name = check_transformation(transformation, size)
     pixels, strength = _trial(size)
-    change = (transformation(pixels.clone(), strength) - pixels).abs().mean((1, 2, 3))
-    summary = repr((100 * change).round().int().tolist())  # coarse, to hold on other machines
+    change = (transformation(pixels.clone(), strength) - pixels).double().flatten(1)
+    signs = torch.randint(2, change.shape, generator=torch.Generator().manual_seed(1)) * 2 - 1
+    projections = (change * signs).sum(1) / change.shape[1] ** 0.5
+    summary = repr((1000 * projections).round().int().tolist())  # rounded, for other machines
     own = Own(f"{name}:{hashlib.sha256(summary.encode()).hexdigest()[:6]}")
     own.function = transformation
     return own
@@ -54,7 +56,8 @@ def apply_own(name: str, pixels: Tensor, strength: Tensor) -> Tensor:
             "function itself in its place."
         )
     # The copy lets a function work in place.
-    return name.function(pixels.clone(), strength).detach().to(pixels.dtype).clamp(0, 1)
+    changed = name.function(pixels.clone(), strength.to(pixels.device))
+    return changed.detach().to(pixels.dtype).clamp(0, 1)
 
 
 def check_transformation(function: Function, size: int = 32) -> str:
