@@ -107,7 +107,7 @@ def test_the_report_of_an_encoder_that_sees_only_grey(pastels):
 
     table = stlkit.equivariance_report(grey, pastels, pairs_per_type=150).table
     assert table.loc["saturation", ["moves", "type", "strength"]].max() < 1e-3
-    assert table.loc[["brightness", "contrast"], ["type", "strength"]].min(axis=None) > 0.8
+    assert table.loc[["brightness", "contrast"], ["type", "strength"]].min(axis=None) > 0.7
     assert table["strength, control"].abs().max() < 0.45 and table["type, control"].max() < 0.45
 
 

@@ -112,6 +112,6 @@ def _marker(places: np.ndarray, level: int, image: int) -> str:
     return (
         '<div class="stl-plane"><svg viewBox="0 0 400 300" fill="none" stroke="#D55E00" '
         f'aria-hidden="true"><polyline points="{path}" stroke-dasharray="3"/>{rings}'
-        f'<circle class="stl-here" cx="{x:.0f}" cy="{y:.0f}" r="7" fill="#D55E00" stroke="black"/>'
+        f'<circle class="stl-here" cx="{x:.0f}" cy="{y:.0f}" r="6" fill="white" stroke-width="4"/>'
         "</svg></div>"
     )
