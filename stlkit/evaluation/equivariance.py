@@ -27,11 +27,11 @@ def score_equivariance(
     All images get the same transformations. The code always comes from another image.
 
     Returns:
-        A row for each family (``crop``, ``colour``, ``all``) and predictor: ``φ``; ``identity``,
-        which answers with the clean image; and ``offset``, which adds the change in the other
-        image's features. ``mrr`` is the mean reciprocal rank of the true view, ``hit1`` and
-        ``hit5`` are the shares of ranks up to 1 and 5, and ``pre`` is the mean squared error
-        between the labels of the first-ranked view and of the true one.
+        A row for each family (``crop``, ``colour``, ``all``) and predictor. These are ``φ``;
+        ``identity``, which answers with the clean image; and ``offset``, which adds the change
+        in the other image's features. ``mrr`` is the mean reciprocal rank of the true view,
+        ``hit1`` and ``hit5`` are the shares of ranks up to 1 and 5, and ``pre`` is the mean
+        squared error between the labels of the first-ranked view and of the true one.
     """
     generator, size = torch.Generator().manual_seed(seed), space.run.settings.size
     scores = {}
@@ -80,8 +80,9 @@ def score_group_laws(space: EquivariantSpace, images: Images) -> pd.DataFrame:
     and ``composition`` goes there and on to a third. Codes come from another image.
 
     Returns:
-        A row for each type, walk and predictor: ``φ``; ``φ, rescaled``, which brings the output
-        of the first move to the scale of real features; and ``identity``, which never moves.
+        A row for each type, walk and predictor. The predictors are ``φ``; ``φ, rescaled``,
+        which brings the output of the first move to the scale of real features; and
+        ``identity``, which never moves.
         ``rungs off`` is how far the nearest of the image's own views lies from the goal, and
         ``same image`` is how often, among all images on the goal's rung, its own is nearest.
     """
