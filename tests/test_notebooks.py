@@ -10,6 +10,7 @@ import torch
 from conftest import ROOT
 from matplotlib.mathtext import MathTextParser
 from PIL import Image
+from pybtex.database import parse_file
 
 import stlkit
 from stlkit import plots
@@ -39,6 +40,14 @@ def test_a_chapter_is_clean_listed_and_checks_its_parameters(path):
         len(solutions) == len(re.findall(r"^\*\*\d\.", notebook.cells[-1].source, re.M)) in (2, 3)
     )
     assert all(re.search(r"assert |check_\w+\(", cell.source) for cell in solutions)
+
+
+def test_every_citation_is_in_the_bibliography():
+    entries = parse_file(ROOT / "book" / "references.bib").entries.values()
+    known = {(e.persons["author"][0].last_names[-1], e.fields.get("year")) for e in entries}
+    prose = "".join(path.read_text("utf-8") for path in [*NOTEBOOKS, *ROOT.glob("book/*.md")])
+    cited = set(re.findall(r"([A-Z]\w+)(?: et al\.|(?:, \w+)? and [A-Z]\w+),? \(?(\d{4})\b", prose))
+    assert len(cited) > 20 and cited <= known
 
 
 @pytest.mark.parametrize(
