@@ -49,6 +49,16 @@ def test_tables_share_runs_and_add_only_what_a_record_lacks(reproduce, tmp_path)
     assert not list(tmp_path.glob("stl-*/"))
 
 
+def test_a_record_never_mixes_the_scores_of_two_runs(reproduce, tmp_path):
+    reproduce("stl-6")
+    path = tmp_path / "stl-stl-smoke-photos-seed0.json"
+    record = json.loads(path.read_text())
+    record["metrics"]["training"]["loss"] += 0.01  # as if other hardware had trained it
+    path.write_text(before := json.dumps(record))
+    status, output = reproduce("stl-7")
+    assert status == 1 and "describes another run" in output and path.read_text() == before
+
+
 def test_a_dry_run_shows_what_is_left_and_a_broken_run_goes_on(reproduce, smoke, tmp_path):
     smoke(images="photos", out=tmp_path / "stl-stl-smoke-photos-seed0", max_minutes=0)
     listing = reproduce("stl-2", "--dry-run")[1]

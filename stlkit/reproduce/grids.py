@@ -96,10 +96,10 @@ GRIDS = {
         ),
     ],
     "stl-11": _seeded(*_MAIN),
-    "stl-search": [
-        *_seeded(*_plain("stl")),
+    "stl-search": [  # its own records, so that a choice cannot lean on another table's scores
+        *_seeded(Model("unchanged", "stl")),
         *(Model(name, "stl", 0, changes, length) for name, (changes, length) in _SEARCH.items()),
-        _SHARP,
+        replace(_SHARP, label="combined, gentler"),
     ],
     "stl-sharp": _seeded(_UNTRAINED, *_plain("stl"), _SHARP),
 }

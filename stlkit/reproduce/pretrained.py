@@ -117,12 +117,19 @@ def measure(model: Model, study: Study, parts: Collection[str]) -> Record:
 def _complete(model: Model, study: Study, parts: Collection[str]) -> Record:
     images, test = study.images
     digests = study.digests() if "transfer" in parts else {}  # a missing set fails before training
-    path, run = study.record_path(model), cache(lambda: study.trained(model))
+    path, trained = study.record_path(model), cache(lambda: study.trained(model))
 
     def pretrain() -> dict[str, Any]:
-        last = run().history.tail(health.WINDOW).mean().dropna()
-        facts = {"label": model.label, "hardware": run().hardware, "seconds": run().seconds}
-        return facts | {"metrics": {"training": last.to_dict()}}
+        facts = {"hardware": trained().hardware, "seconds": trained().seconds}
+        return facts | {"label": model.label, "metrics": {"training": _ending(trained())}}
+
+    def run() -> Run:
+        if _on_first(_ending, trained()) != metrics["training"]:
+            raise InputError(
+                f"{path} describes another run than {study.folder(model)}, which was probably "
+                "trained again on other hardware. Move that record away to score this run afresh."
+            )
+        return trained()
 
     record = once(path, "stl", fit_settings(study.settings(model), images), images, test, pretrain)
     metrics, effort = record["metrics"], EFFORT[study.profile]
@@ -142,6 +149,11 @@ def _complete(model: Model, study: Study, parts: Collection[str]) -> Record:
     # Another table may have scored this model on other sets, which must not enter this one's mean.
     asked = [row for row in metrics.get("transfer", []) if row["set"] in digests]
     return record | {"metrics": metrics | {"transfer": asked}}
+
+
+def _ending(run: Run) -> Any:
+    """The mean of each logged value over the last steps."""
+    return rounded(run.history.tail(health.WINDOW).mean().dropna().to_dict())
 
 
 def _on_first(function: Any, *arguments: Any) -> Any:
