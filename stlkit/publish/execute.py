@@ -112,7 +112,7 @@ def execute(
             progress_bar=False,
             store_widget_state=False,
             request_save_on_cell_execute=False,
-            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # it logs its own shutdown
         )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
         raise TrainingError(_failure(source, attempt, error)) from None
