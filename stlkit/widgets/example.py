@@ -1,6 +1,7 @@
 """Transformation by example."""
 
 import torch
+from torch import Tensor
 
 from stlkit.data import Images
 from stlkit.evaluation import EquivariantSpace
@@ -23,7 +24,7 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
     """
     names, pictures = type_names(types), Pictures()
     clean = examples(shuffled(images, 200, run.settings.size, seed, least=4))
-    changes = [(name, level) for name in names for level in levels(name, _LEVELS)]
+    changes = [(name, level) for name in names for level in _visible_levels(name, clean)]
     views = [transform(name, clean, level.repeat(len(clean))) for name, level in changes]
     captions = [describe(name, level.item()) for name, level in changes]
     codes = torch.stack([run.encode_transformation(clean, view) for view in views])
@@ -56,3 +57,11 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
         Control("Apply to", numbered(len(clean)), start=1),
     ]
     return Panel("transformation by example", controls, render, pictures)
+
+
+def _visible_levels(name: str, clean: Tensor) -> list[Tensor]:
+    """Evenly spaced, without the mildest: a pair of equal images is an example of nothing."""
+    spaced = list(levels(name, _LEVELS + 1))
+    sizes = [(transform(name, clean, x.repeat(len(clean))) - clean).abs().mean() for x in spaced]
+    del spaced[int(torch.stack(sizes).argmin())]
+    return spaced

@@ -115,7 +115,11 @@ def test_an_example_carries_its_change_to_another_image(widget):
     for level, caption in {"0": "brightness ×0.60", "3": "brightness ×1.40"}.items():
         control(panel, "Intensity").fill(level)
         expect(panel.locator(".stl-pair")).to_contain_text(caption)
-        expect(panel.locator(".stl-found")).to_contain_text(caption)
+        found = []
+        for target in range(2, 7):
+            control(panel, "Apply to").select_option(label=f"image {target}")
+            found.append(panel.locator(".stl-found").inner_text())
+        assert sum(f"nearest: {caption}" in text for text in found) >= 3  # chance is 1 in 20
     control(panel, "Apply to").select_option(label="image 1")
     expect(panel.locator(".stl-verdict")).to_contain_text("seen the answer")
 
