@@ -98,7 +98,7 @@ def test_the_records_cover_the_grids_and_every_model_learnt():
                 set(grids.parts(table, model)) <= found[model.label, model.seed]["metrics"].keys()
             )
     assert set(paper_table("stl-11")["method"]) <= {label for label, _ in found}
-    scores = transfer_table(records).set_index(["model", "seed"])["in-domain"]
+    scores = transfer_table(records).set_index(["model", "seed"])["in-domain"].sort_index()
     for (label, seed), accuracy in scores.drop("untrained").items():
         assert accuracy > scores["untrained", seed], label
         assert found[label, seed]["metrics"]["training"]["rank"] > 2, label

@@ -12,14 +12,15 @@ def stl10(real_data):
     return load_train_and_test(real_data("stl10_subset"), 32)
 
 
-@pytest.mark.parametrize("method", ["stl", "simclr"])
-def test_shipped_weights_score_what_their_record_says(stl10, method):
-    (record,) = (r for r in load_records("weights") if r["settings"]["method"] == method)
-    run, recorded = stlkit.load_run(method), record["metrics"]["trained"]
+@pytest.mark.parametrize("name", ["stl", "stl-sharp", "simclr", "equimod"])
+def test_shipped_weights_score_what_their_record_says(stl10, name):
+    run = stlkit.load_run(name)
+    (record,) = (r for r in load_records("weights") if r["settings"]["steps"] == run.settings.steps)
+    recorded = record["metrics"]["trained"]
     assert run.data.hash == record["data"]["hash"]
     assert summarise(stl10[0]).count == record["data"]["count"]
     assert stlkit.knn_probe(run, *stl10) == pytest.approx(recorded["knn"], abs=0.01)
-    if method == "stl":
+    if run.settings.method == "stl":
         scores = score_codes(transformation_codes(run, stl10[1])).to_dict()
         assert scores == pytest.approx({name: recorded[name] for name in scores}, abs=0.02)
 

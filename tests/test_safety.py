@@ -71,6 +71,7 @@ def test_a_second_run_is_kept_out_and_sigterm_saves(smoke, tmp_path):
 
 @pytest.mark.parametrize("keywords", [{}, {"optimizer": "sgd"}, {"precision": "fp16", "size": 8}])
 def test_ctrl_c_saves_the_step_that_it_lands_in(smoke, tmp_path, monkeypatch, keywords):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     unbroken = smoke(**keywords)
     at_step(monkeypatch, 6, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):

@@ -197,8 +197,10 @@ def test_a_damaged_image_of_a_benchmark_is_an_error(monkeypatch):
 
 def test_a_folder_named_like_a_transfer_set_is_still_that_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    picture(tmp_path / "pets/cat/1.jpg", 0)
-    assert stlkit.load_images("pets", size=8).paths == ["cat/1.jpg"]
+    paths = ["cat/1.jpg", "dog/1.jpg"]
+    for path in paths:
+        picture(tmp_path / "pets" / path, 0)
+    assert stlkit.load_images("pets", size=8).paths == paths
 
 
 def test_a_validation_split_that_serves_as_the_test_is_not_also_chosen_on(real_data):
