@@ -150,4 +150,4 @@ def _translation(records: list[dict], scale: str) -> Row:
     _, translated, average = errors.values()
     ours, verdict = exceeds([translated / average], 1, 2, sign=-1)
     claim = "A generator translates with ABCD's code: its error, over that of the car's average"
-    return Row("Fig. 2", claim, "no figure", ours, scale, "abcd-fig2", verdict)
+    return Row("Fig. 2", claim, "no number", ours, scale, "abcd-fig2", verdict)

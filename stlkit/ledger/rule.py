@@ -81,7 +81,7 @@ class Measured:
         return Row(
             source,
             claim,
-            "{:g} against {:g}".format(*printed) if printed else "no figure",
+            "{:g} against {:g}".format(*printed) if printed else "no number",
             found + f" ({rival})" * (len(rivals) > 1),
             self.scale,
             self.command,

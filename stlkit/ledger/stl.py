@@ -49,7 +49,7 @@ def rows() -> list[Row]:
     ]
     ours, verdict = exceeds(codes.query("model == 'STL'")["crop apart"].tolist(), 1, 2)
     claim = "Colour changes lie near each other: their distance to crops, over that among them"
-    figures.append(Row("Fig. 1", claim, "no figure", ours, scale, "", verdict))
+    figures.append(Row("Fig. 1", claim, "no number", ours, scale, "", verdict))
     for kind in ("crop", "brightness", "contrast", "saturation", "hue"):
         claim = f"Codes order {kind} by intensity: Spearman's ρ, against untrained"
         figures.append(measured(codes, kind, 2).beats("Fig. 4", claim, "STL", ["untrained"]))
