@@ -12,7 +12,7 @@ test: .venv/test.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
 	$(BIN)/stlkit book --profile smoke --solutions --out _build/smoke
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
 	$(BIN)/pytest -q tests/browser

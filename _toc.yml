@@ -34,7 +34,10 @@ parts:
       - file: book/data
       - file: book/training
       - file: book/domains
+      - file: book/own_code
+      - file: book/gpu
       - file: book/records
+      - file: book/architecture
       - file: book/api
       - file: book/notation
       - file: book/references

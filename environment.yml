@@ -15,6 +15,7 @@ dependencies:
   - matplotlib-base
   - pandas
   - papermill
+  - psutil
   - pycocotools
   - safetensors
   - scikit-image

@@ -4,21 +4,23 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from stlkit.memory import use_huge_pages
-
 if TYPE_CHECKING:
     from stlkit import losses, transforms
-    from stlkit.data import Images, load_images
+    from stlkit.data import Images, domain_batches, load_images
     from stlkit.evaluation import knn_probe, linear_probe
+    from stlkit.methods import Method, STLLoss
     from stlkit.report import equivariance_report
     from stlkit.training import Run, load_run, train
-
-use_huge_pages()
+    from stlkit.transforms.augmentation import aligned_views
 
 __version__ = "0.1.0"
 __all__ = [
     "Images",
+    "Method",
     "Run",
+    "STLLoss",
+    "aligned_views",
+    "domain_batches",
     "equivariance_report",
     "knn_probe",
     "linear_probe",
@@ -33,6 +35,10 @@ __all__ = [
 _HOMES = {
     "Images": "data",
     "load_images": "data",
+    "domain_batches": "data",
+    "aligned_views": "transforms.augmentation",
+    "Method": "methods",
+    "STLLoss": "methods",
     "Run": "training",
     "load_run": "training",
     "train": "training",

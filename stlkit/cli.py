@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from stlkit import __version__
-from stlkit.chapter import parse_value
+from stlkit.book.chapter import parse_value
+from stlkit.book.threads import share_cores
 from stlkit.errors import InputError, TrainingError
-from stlkit.profiles import PRESETS, PROFILES
+from stlkit.settings import PROFILES
 from stlkit.sources import locate, source_name
 
 
@@ -26,10 +27,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, action: Any, about: str, profile: str) -> Any:
+    def command(name: str, action: Any, about: str, profile: str | None) -> Any:
         sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         sub.set_defaults(action=action)
-        sub.add_argument("--profile", choices=PROFILES, default=profile, help=f"default: {profile}")
+        usual = profile or "cpu, and for gpu paper"
+        sub.add_argument("--profile", choices=PROFILES, default=profile, help=f"default: {usual}")
         return sub
 
     assignments: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
@@ -51,14 +53,20 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("data", help=data_help)
     train.add_argument("--steps", type=int)
     train.add_argument("--seed", type=int, default=0)
-    train.add_argument("--preset", choices=PRESETS)
+    train.add_argument("--preset", help="such as sharp or code")
     train.add_argument("--max-minutes", type=float, help="save and stop after this long")
     train.add_argument("--set", **assignments, metavar="NAME=VALUE", help="any keyword of train()")
     train.add_argument("--out", help="default: runs/METHOD-PROFILE-DATA-seedSEED")
 
-    reproduce = command("reproduce", _reproduce, "run an experiment and write its records", "cpu")
-    reproduce.add_argument("experiment", help="such as stl-1 to stl-9, stl-11, or abcd-1 to abcd-5")
-    reproduce.add_argument("--data", help=data_help)
+    reproduce = command("reproduce", _reproduce, "run an experiment and write its records", None)
+    reproduce.add_argument(
+        "experiment", help="such as stl-1 to stl-9, stl-11, abcd-1 to abcd-5, or gpu"
+    )
+    reproduce.add_argument("--data", help=f"{data_help}; for gpu, the folder that holds the sets")
+    reproduce.add_argument(
+        "--set", **assignments, metavar="NAME=VALUE", help="a keyword of train()"
+    )
+    reproduce.add_argument("--minutes", type=float, help="for gpu: stop within this time")
     reproduce.add_argument(
         "--transfer", nargs="+", metavar="DATA", help="the sets that an STL table transfers to"
     )
@@ -72,15 +80,18 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _book(options: argparse.Namespace) -> None:
-    from stlkit.publish import build_book
+    from stlkit.book.publish import build_book
 
-    parameters = {"profile": options.profile} | ({"data": options.data} if options.data else {})
-    page = build_book(Path(), options.out, parameters | dict(options.set), options.solutions)
+    parameters = {"profile": options.profile}
+    if options.data:
+        parameters["data"] = options.data
+    parameters.update(options.set)
+    page = build_book(Path(), options.out, parameters, options.solutions)
     print(f"The book is at {page}")
 
 
 def _link(options: argparse.Namespace) -> None:
-    from stlkit.publish.address import write_address
+    from stlkit.book.publish.address import write_address
 
     write_address(Path(), options.address)
 
@@ -90,7 +101,8 @@ def _train(options: argparse.Namespace) -> None:
     from stlkit.training import train
 
     flags = ("profile", "steps", "seed", "preset", "max_minutes", "out")
-    keywords = {flag: getattr(options, flag) for flag in flags} | dict(options.set)
+    keywords = {flag: getattr(options, flag) for flag in flags}
+    keywords.update(options.set)
     name = [options.method, keywords["profile"], source_name(locate(options.data))]
     keywords["out"] = keywords["out"] or f"runs/{'-'.join(name)}-seed{keywords['seed']}"
     run = train(options.method, options.data, **keywords)
@@ -98,14 +110,26 @@ def _train(options: argparse.Namespace) -> None:
 
 
 def _reproduce(options: argparse.Namespace) -> None:
-    from stlkit.reproduce import reproduce
+    data, out, overrides = options.data, options.out, dict(options.set)
+    if options.experiment == "gpu":
+        from stlkit.book.gpu.schedule import reproduce_gpu
 
-    flags = (options.profile, options.data, options.out, options.dry_run, options.transfer)
-    reproduce(options.experiment, *flags)
+        if options.transfer:
+            raise InputError("gpu transfers to the sets in --data. Leave out --transfer.")
+        profile = options.profile or "paper"
+        reproduce_gpu(options.minutes, profile, data, out, options.dry_run, overrides)
+        return
+    if options.minutes is not None:
+        raise InputError("--minutes is for gpu. Any other experiment saves on Ctrl-C or SIGTERM.")
+    from stlkit.book.experiments import reproduce
+
+    profile = options.profile or "cpu"
+    reproduce(options.experiment, profile, data, out, options.dry_run, options.transfer, overrides)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    share_cores()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         try:

@@ -13,7 +13,7 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from stlkit.data import Images
 from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
-from stlkit.evaluation.features import Encoder, features_of
+from stlkit.evaluation.features import Encoder, device_of, features_of
 from stlkit.transforms import TYPES, sample_pairs
 from stlkit.transforms.own import plain_name
 from stlkit.transforms.pairs import Types, type_names
@@ -112,7 +112,7 @@ def equivariance_report(
 
     parts = []
     for rows in torch.from_numpy(owner).split(256):
-        for batch in float_batches(pixels[rows]):
+        for batch in float_batches(pixels[rows], device=device_of(encoder)):
             pairs = sample_pairs(batch, generator, types=names)
             parts.append((features_of(encoder, pairs.after), pairs.types, pairs.intensity))
     after, kind, intensity = (np.concatenate(column) for column in zip(*parts))

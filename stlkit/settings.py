@@ -1,127 +1,93 @@
-"""Everything that decides what a run learns. The defaults are the STL paper's, for STL-10."""
+"""Everything that decides what a run learns: the loop's settings, and the method's options."""
 
-import math
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from dataclasses import dataclass, field, make_dataclass
+from functools import cache
 from typing import Any
 
-from stlkit.errors import InputError, unknown
+from stlkit.format_1 import SETTINGS_OF_FORMAT_1
+from stlkit.options import number, one_of, whole
 
-BASES = ("simclr", "byol", "simsiam", "barlow")
-_CHOICES = {
-    "base": BASES,
-    "encoder": ("tiny", "small", "resnet18", "resnet50", "lord", "dcgan"),
-    "optimizer": ("sgd", "adamw", "adam"),
-    "schedule": ("cosine", "one_cycle", "thirds", "constant"),
-    "negatives": ("domain", "random"),
-    "distance": ("vgg16", "resnet18", "simclr"),
+PROFILES = ("smoke", "quick", "cpu", "colab", "paper")
+
+# The defaults are the STL paper's, for STL-10.
+LOOP_OPTIONS = {
+    "seed": whole(0, least=0),
+    "size": whole(96, least=8),
+    "batch_size": whole(256, least=4),
+    "epochs": whole(200),
+    "steps": whole(None, least=0),
+    "optimizer": one_of("sgd", "adamw", "adam"),
+    "schedule": one_of("cosine", "one_cycle", "thirds", "constant"),
+    "learning_rate": number(0.03, positive=True),
+    "weight_decay": number(5e-4),
 }
-_LEAST_COUNT = {"seed": 0, "steps": 0, "epochs": 1, "size": 8, "batch_size": 4}
-_LEAST_COUNT |= {"content_width": 1, "domain_width": 1, "images_per_domain": 2}
-_LEAST_COUNT |= {"predictor_width": 1, "phi_rank": 0, "group_size": 2}
-_POSITIVE = ("temperature", "learning_rate", "code_learning_rate")
-_NOT_NEGATIVE: tuple[str, ...] = ("inv_weight", "equi_weight", "trans_weight", "weight_decay")
-_NOT_NEGATIVE += ("prediction_weight", "redundancy_weight", "teacher_momentum")
-_NOT_NEGATIVE += ("trans_temperature", "single_share", "single_weight", "composition_weight")
-_WIDTHS = ("projector", "code_layers", "code_projector", "label_layers", "decoder")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """A run's settings. Widths list an MLP's layers after its input."""
+    """What the loop reads. `make_settings` adds a field for each option of the method."""
 
     method: str
     profile: str
-    seed: int = 0
+    seed: int
+    size: int
+    batch_size: int
+    epochs: int
+    steps: int | None  # takes the place of `epochs` when given
+    optimizer: str
+    schedule: str
+    learning_rate: float
+    weight_decay: float
 
-    size: int = 96
-    transformations: tuple[str, ...] = ("crop", "jitter", "grey", "flip", "blur")
-    targets: tuple[str, ...] = ("crop", "jitter")  # what is labelled, or what a pair shares
+    def __getattr__(self, name: str) -> Any:
+        if name in SETTINGS_OF_FORMAT_1:  # programs may still ask any run for any of these
+            return SETTINGS_OF_FORMAT_1[name]
+        raise AttributeError(f"These settings have no {name!r}.")
 
-    encoder: str = "resnet18"
-    projector: tuple[int, ...] = (512, 512, 128)
-    code_layers: tuple[int, ...] = (512, 512, 128)
-    code_projector: tuple[int, ...] = (512, 512, 128)
-    label_layers: tuple[int, ...] = (512, 512)
-
-    base: str = "simclr"
-    predictor_width: int = 4096
-    teacher_momentum: float = 0.996
-    redundancy_weight: float = 0.0051
-    temperature: float = 0.2
-    inv_weight: float = 1.0
-    equi_weight: float = 1.0
-    trans_weight: float = 0.2
-    prediction_weight: float = 0.5
-
-    batch_size: int = 256
-    epochs: int = 200
-    steps: int | None = None  # takes the place of `epochs` when given
-    optimizer: str = "sgd"
-    schedule: str = "cosine"
-    learning_rate: float = 0.03
-    weight_decay: float = 5e-4
-
-    # Departures from the STL paper's recipe. Zero switches one off.
-    phi_rank: int = 0
-    code_from_difference: bool = False
-    trans_temperature: float = 0.0
-    group_size: int = 2
-    single_share: float = 0.0
-    single_weight: float = 1.0
-    composition_weight: float = 0.0
-
-    # Only the ABCD paper's methods read these.
-    pretrained: bool = False
-    content_width: int = 128
-    domain_width: int = 256
-    images_per_domain: int = 32
-    negatives: str = "domain"
-    decoder: tuple[int, ...] = (256, 256, 256, 256, 256, 64)
-    distance: str = "vgg16"
-    code_learning_rate: float = 3e-3
-    frozen_hash: str = ""  # of the encoder on whose code a generator is fitted
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
-
-    @property
-    def labelled(self) -> list[str]:
-        """The targets that are links of the chain, in its order."""
-        return [name for name in self.transformations if name in self.targets]
+    def __reduce__(self) -> Any:
+        return make_settings, (vars(self),)
 
 
-def _is_count(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+@cache
+def _with_fields(names: tuple[str, ...]) -> type[Settings]:
+    return make_dataclass("Settings", names, bases=(Settings,), frozen=True)
 
 
-def _checked(name: str, value: Any) -> Any:
-    """`value` in the form that JSON gives back, so that stored settings compare equal."""
+def make_settings(values: dict[str, Any]) -> Settings:
+    options = sorted(values.keys() - Settings.__dataclass_fields__.keys())
+    return _with_fields(tuple(options))(**values)
 
-    def require(holds: bool, what: str) -> None:
-        if not holds:
-            raise InputError(f"{name} must be {what}; got {value!r}.")
 
-    if name in _CHOICES and value not in _CHOICES[name]:
-        raise unknown(name, value, _CHOICES[name])
-    if name in _LEAST_COUNT and not (name == "steps" and value is None):
-        least = _LEAST_COUNT[name]
-        require(_is_count(value, least), f"a whole number of at least {least}")
-        return int(value)
-    if name in _POSITIVE + _NOT_NEGATIVE:
-        require(isinstance(value, Real) and math.isfinite(value), "a number")
-        require(value > 0 or name not in _POSITIVE, "positive")
-        require(value >= 0, "zero or more")
-        require(value <= 1 or name not in ("teacher_momentum", "single_share"), "at most 1")
-        return float(value)
-    if name in _WIDTHS:
-        listed = isinstance(value, list | tuple) and len(value) > 0
-        require(listed and all(_is_count(width, 1) for width in value), "a list of layer widths")
-        return tuple(map(int, value))
-    if name in ("pretrained", "code_from_difference"):
-        require(isinstance(value, bool), "True or False")
-    if name in ("transformations", "targets"):
-        require(isinstance(value, list | tuple), "a list of names, such as ['crop', 'flip']")
-        return tuple(value)
-    return value
+def differences(settings: Settings, stored: Settings) -> list[str]:
+    """In words, whatever keeps `stored` from being the run that `settings` describe."""
+    return [
+        f"{name} is {getattr(stored, name, None)!r} there and {value!r} here"
+        for name, value in vars(settings).items()
+        if name != "epochs" and value != getattr(stored, name, None)  # epochs only set the steps
+    ]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Settings for each profile, in layers.
+
+    ``paper`` applies to every profile, and ``small`` to the three that run on a CPU. The others
+    apply to the profile of their name. A later layer replaces what an earlier one set.
+    """
+
+    paper: dict[str, Any] = field(default_factory=dict)
+    colab: dict[str, Any] = field(default_factory=dict)
+    small: dict[str, Any] = field(default_factory=dict)
+    cpu: dict[str, Any] = field(default_factory=dict)
+    quick: dict[str, Any] = field(default_factory=dict)
+    smoke: dict[str, Any] = field(default_factory=dict)
+
+
+def values_at(profile: str, *recipes: Recipe) -> dict[str, Any]:
+    """Within a layer, a later recipe wins."""
+    layers = ["paper", profile] if profile in ("colab", "paper") else ["paper", "small", profile]
+    values: dict[str, Any] = {}
+    for layer in layers:
+        for recipe in recipes:
+            values.update(getattr(recipe, layer))
+    return values

@@ -11,9 +11,16 @@ EMBEDDED_SETS = ("photos", "toys")
 PUBLIC_SETS = {"stl10": "STL10", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
 # Each name, and the STL paper's name for the set.
 LISTED_SETS = {
-    **{"food101": "Food", "mit67": "MIT67", "pets": "Pets", "flowers102": "Flowers"},
-    **{"caltech101": "Caltech101", "stanford_cars": "Cars", "aircraft": "Aircraft", "dtd": "DTD"},
-    **{"sun397": "SUN397", "imagenet100": "ImageNet100"},
+    "food101": "Food",
+    "mit67": "MIT67",
+    "pets": "Pets",
+    "flowers102": "Flowers",
+    "caltech101": "Caltech101",
+    "stanford_cars": "Cars",
+    "aircraft": "Aircraft",
+    "dtd": "DTD",
+    "sun397": "SUN397",
+    "imagenet100": "ImageNet100",
 }
 NATIVE_SETS = ("cars3d", "smallnorb", "celeba", "edges2shoes")
 ARCHIVE_SUFFIXES = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip")
@@ -24,7 +31,10 @@ Source = str | os.PathLike[str]
 def locate(source: Source) -> str | Path:
     """The name of a built-in set, or the path of a folder or archive."""
     if not isinstance(source, str | os.PathLike) or source == "":
-        raise InputError(f"A source is a name or a path; got {source!r}.")
+        raise InputError(
+            f"A source is a name, a path, an array, a tensor or a torch Dataset; got "
+            f"{repr(source)[:80]}. For a DataLoader, pass its .dataset."
+        )
     names = [*EMBEDDED_SETS, *PUBLIC_SETS, *NATIVE_SETS]
     if isinstance(source, str) and source in names:
         if Path(source).is_dir():

@@ -28,6 +28,16 @@ def data_folder() -> Path:
     return Path(os.environ.get("STLKIT_DATA") or cache_folder() / "data").expanduser()
 
 
+def downloads_folder() -> Path:
+    """Where downloaded archives are kept. On Colab that is Drive, which outlasts the runtime."""
+    return Path(os.environ.get("STLKIT_DOWNLOADS") or data_folder()).expanduser()
+
+
+def is_on_drive(path: Path) -> bool:
+    """Whether `path` lies on Google Drive, as Colab mounts it."""
+    return bool({"MyDrive", "My Drive", "Shareddrives"} & set(path.resolve().parts))
+
+
 def official_folder() -> Path:
     """Where the transfer sets are unpacked, clear of any folders of the user's by their names."""
     return data_folder() / "official"

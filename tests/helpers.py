@@ -1,4 +1,8 @@
 import io
+import os
+import socket
+import subprocess
+import sys
 import tarfile
 import zipfile
 
@@ -8,7 +12,7 @@ from PIL import Image
 
 from stlkit.data.images import summarise
 from stlkit.profiles import choose_settings
-from stlkit.training.stepper import build_model
+from stlkit.training.building import build_model
 
 
 def picture(seed=0, width=16, height=16):
@@ -63,3 +67,26 @@ def offline(method):
 def assert_same_run(a, b):
     torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), rtol=0, atol=0)
     assert a.history.equals(b.history)
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", *map(str, arguments)]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=300, env=os.environ | loopback
+    )
+
+
+def few_toys(toys, path):
+    """Write four of the toys in all their poses, with a factors.csv. Returns `path`."""
+    images = toys[(toys.labels < 4).numpy() & (toys.factors["lighting"] == "left")]
+    files = {
+        f"{label}/{row}.png": encoded(Image.fromarray(images.pixels[row].permute(1, 2, 0).numpy()))
+        for row, label in enumerate(images.labels.tolist())
+    }
+    table = images.factors.assign(path=list(files)).to_csv(index=False)
+    return write(path, files | {"factors.csv": table.encode()})

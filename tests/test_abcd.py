@@ -12,10 +12,10 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import stlkit
+from stlkit.data.samplers import grouped_batches
 from stlkit.errors import InputError
 from stlkit.losses import domain_info_nce
-from stlkit.methods.base import Batch
-from stlkit.methods.samplers import domain_batches
+from stlkit.methods.method import Batch
 from stlkit.networks import pretrained
 from stlkit.storage import data_folder
 
@@ -49,13 +49,13 @@ def test_the_loss_is_finite_in_fp16_and_checks_its_arguments():
 
 def test_batches_are_whole_groups_of_different_domains_and_use_every_image():
     labels = torch.tensor([4, 0, 7, 9, 2] * 9)[torch.randperm(45)]
-    batch = domain_batches(labels, domains=2, per_domain=4, seed=0)
+    batch = grouped_batches(labels, domains=2, per_domain=4, seed=0)
     batches = torch.stack([batch(step) for step in range(60)])
     groups = labels[batches].view(60, 2, 4)
     assert (groups == groups[:, :, :1]).all() and (groups[:, 0, 0] != groups[:, 1, 0]).all()
     assert all(len(rows.unique()) == 8 for rows in batches) and len(batches.unique()) == 45
-    assert torch.equal(domain_batches(labels, 2, 4, seed=0)(37), batches[37])
-    assert not torch.equal(domain_batches(labels, 2, 4, seed=1)(37), batches[37])
+    assert torch.equal(grouped_batches(labels, 2, 4, seed=0)(37), batches[37])
+    assert not torch.equal(grouped_batches(labels, 2, 4, seed=1)(37), batches[37])
 
 
 @pytest.mark.parametrize("positives", [["blur"], []])
@@ -150,7 +150,7 @@ def test_a_flat_folder_or_a_single_domain_is_refused(smoke, toys, method):
         ("abcd", {"pretrained": True}, "no ImageNet weights"),
         ("abcd", {"preset": "imagenet100"}, "Unknown preset"),
         ("lord", {"preset": "code"}, "no presets"),
-        ("drnet", {"encoder": "resnet18"}, "Choose from: dcgan"),
+        ("drnet", {"encoder": "lord"}, "Choose from: tiny, small, resnet18, resnet50, dcgan,"),
         ("autoencoder", {"size": 20}, "multiple of 8"),
         ("generator", {}, "frozen=abcd_run"),
         ("generator", {"frozen": "stl"}, "frozen=abcd_run"),

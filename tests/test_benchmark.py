@@ -5,10 +5,10 @@ import torch
 from helpers import model_for
 from scipy.stats import ks_2samp
 
-from stlkit.benchmark import baselines
+from stlkit.book.benchmark import baselines
 from stlkit.cli import main
 from stlkit.losses import info_nce
-from stlkit.methods.base import Batch
+from stlkit.methods.method import Batch
 from stlkit.results import load_records
 from stlkit.transforms import Augmentation
 

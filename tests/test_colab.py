@@ -6,22 +6,28 @@ import shutil
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import nbformat
 import papermill
 import pytest
+import torch
+from IPython.core.inputtransformer2 import TransformerManager
 
+from stlkit.book import colab
+from stlkit.book.publish.address import read_address
+from stlkit.book.publish.downloads import offer_downloads
+from stlkit.chapter import set_up
 from stlkit.cli import main
 from stlkit.errors import InputError
-from stlkit.publish.address import read_address
-from stlkit.publish.downloads import offer_downloads
+from stlkit.storage import downloads_folder
 
 ADDRESS = "https://github.com/OWNER/NAME"
 # It stands in for Colab's own module, which Colab imports before any cell runs.
 STAND_IN = """
 import os, shutil, sys, types
 sys.modules["google.colab"] = colab = types.ModuleType("google.colab")
-colab.files = types.SimpleNamespace(upload=lambda: shutil.move(os.environ["UPLOAD"], "."))
+colab.files = types.SimpleNamespace(upload=lambda: {shutil.move(os.environ["UPLOAD"], "."): b""})
 colab.drive = types.SimpleNamespace(mount=lambda at: os.makedirs(f"{at}/MyDrive", exist_ok=True))
 """
 
@@ -43,15 +49,35 @@ def test_one_setting_tells_every_notebook_where_to_install_from(book, monkeypatc
     assert main(["link", ADDRESS + ".git"]) == 0 and read_address(book) == ADDRESS
     (cell,) = first_cells(book)
     commands = []
-    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
-    monkeypatch.setattr(
-        subprocess, "run", lambda c, **_: commands.append(c) or types.SimpleNamespace(returncode=0)
-    )
-    exec(cell, {})
-    assert not commands  # off Colab it does nothing
+    shell = types.SimpleNamespace(run_line_magic=lambda *command: commands.append(command))
+    namespace, code = {"get_ipython": lambda: shell}, TransformerManager().transform_cell(cell)
+    exec(code, namespace)
+    assert not commands  # off Colab it installs nothing
     monkeypatch.setitem(sys.modules, "google.colab", types.SimpleNamespace(drive=0, files=0))
-    exec(cell, {})
-    assert commands[0][-1] == f"git+{ADDRESS}"
+    exec(code, namespace)
+    assert commands == [("pip", 'install --quiet "$source"')]
+    assert namespace["source"] == f"git+{ADDRESS}"
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_on_colab_it_works_on_drive_and_says_if_there_is_no_gpu(
+    tmp_path, monkeypatch, capsys, has_gpu
+):
+    monkeypatch.setitem(sys.modules, "google.colab", types.SimpleNamespace())
+    monkeypatch.setattr("torch.cuda.is_available", lambda: has_gpu)
+    monkeypatch.setattr(colab, "CONTENT", tmp_path)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="not mounted"):
+        set_up(keep_on_drive=True)
+    home = tmp_path / "drive" / "MyDrive" / "stlkit"
+    home.parent.mkdir(parents=True)
+    (tmp_path / "stlkit-1-py3-none-any.whl").touch()
+    set_up(keep_on_drive=True)
+    assert (
+        Path.cwd() == home and downloads_folder() == home / "downloads" and list(home.glob("*.whl"))
+    )
+    assert ("This runtime has no GPU" in capsys.readouterr().out) != has_gpu
 
 
 def test_an_address_that_is_code_or_that_the_notebooks_lack_is_refused(book):
@@ -95,6 +121,8 @@ def test_lone_notebooks_install_replace_nothing_and_continue_from_drive(
         cell = notebook.cells[1]
         cell.source = cell.source.replace("keep_on_drive = False", "keep_on_drive = True")
         cell.source = cell.source.replace("/content", str(tmp_path))
+        moved = f"import stlkit.book.colab; stlkit.book.colab.CONTENT = Path({str(tmp_path)!r})"
+        cell.source = cell.source.replace("set_up(keep", f"{moved}\nset_up(keep")
         cell.source = cell.source.replace(f'"{read_address(root)}"  #', '""  #')
         options = {"kernel_name": "colab", "cwd": tmp_path, "progress_bar": False}
         return json.dumps(
@@ -106,4 +134,6 @@ def test_lone_notebooks_install_replace_nothing_and_continue_from_drive(
     assert "widget-view" in first and "already holds" not in first
     assert before < set(pip("list", "--format=freeze").split())
     assert list(tmp_path.glob("drive/MyDrive/stlkit/runs/*/step-*.safetensors"))
+    assert "This runtime has no GPU" in first or torch.cuda.is_available()
+    next(tmp_path.glob("*.whl")).unlink()  # the runtime's own disk is gone
     assert "already holds" in run_all("14_your_own_images")  # and the wheel is not asked for again

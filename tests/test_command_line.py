@@ -6,9 +6,11 @@ from helpers import encoded, write
 from torchvision.transforms.functional import to_pil_image
 
 import stlkit
+from stlkit.book.experiments import EXPERIMENTS
+from stlkit.book.experiments.abcd_tables import ABCD
+from stlkit.book.experiments.job import Job
 from stlkit.cli import main
 from stlkit.errors import InputError
-from stlkit.reproduce.models import Model, train_and_test
 from stlkit.results import load_records, over_seeds, scores_table
 
 
@@ -41,7 +43,7 @@ def test_errors_are_messages(capsys, arguments, message):
 def test_reproduce_writes_records_once_and_never_over_others(tmp_path, capsys):
     command = ["reproduce", "stl-fig1", "--profile", "smoke", "--out", "out"]
     assert main([*command, "--dry-run"]) == 0
-    assert capsys.readouterr().out.count("12 steps") == 6 and not list(tmp_path.iterdir())
+    assert capsys.readouterr().out.count("to do") == 6 and not list(tmp_path.iterdir())
 
     assert main(command) == 0
     records = load_records("stl-fig1", "out")
@@ -97,7 +99,6 @@ def test_the_abcd_tables_print_ours_beside_the_papers_and_share_their_runs(toys,
         ("abcd-3", {"factors.csv": table.replace(",15,", ",45,").encode()}, "another factors.csv"),
         ("abcd-5", {}, "Put a factors.csv"),
     ]:
-        train_and_test.cache_clear()
         write(tmp_path / "my cars3d.zip", files | content)
         assert main(["reproduce", name, *common]) == 1 and message in capsys.readouterr().err
 
@@ -105,4 +106,4 @@ def test_the_abcd_tables_print_ours_beside_the_papers_and_share_their_runs(toys,
 @pytest.mark.parametrize("data", ["./smallnorb", "My SmallNORB"])
 def test_the_papers_temperature_follows_the_sets_name(tmp_path, data):
     (tmp_path / data).mkdir()
-    assert Model("ABCD").settings("paper", data).temperature == 0.2
+    assert Job("", EXPERIMENTS["abcd-3"], "paper", tmp_path, data).settings(ABCD).temperature == 0.2

@@ -4,7 +4,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from stlkit.networks import Encoder
-from stlkit.networks.convolution import Conv3x3, use_short_convolutions
+from stlkit.training.convolution import Conv3x3, use_short_convolutions
 
 
 def value_and_gradients(network, maps):
@@ -17,8 +17,10 @@ def value_and_gradients(network, maps):
 @pytest.mark.parametrize("shape", [(side, side) for side in range(1, 8)] + [(3, 5)])
 def test_it_equals_the_direct_convolution(shape, dtype, tolerance):
     layer = Conv3x3(5, 7, 3, padding=1, bias=False).to(dtype)
+    plain = nn.Conv2d(5, 7, 3, padding=1, bias=False)
+    plain.weight = layer.weight
     maps = torch.randn(32, 5, *shape, dtype=dtype, requires_grad=True)
-    short, direct = value_and_gradients(layer, maps), value_and_gradients(layer.eval(), maps)
+    short, direct = value_and_gradients(layer, maps), value_and_gradients(plain, maps)
     for ours, theirs in zip(short, direct):
         assert (ours - theirs).norm() <= tolerance * theirs.norm()
 
@@ -32,7 +34,7 @@ def test_encoders_get_the_same_features_from_less_arithmetic(name):
     for _ in range(2):
         with FlopCounterMode(display=False) as counter:
             results.append((encoder(pixels), counter.get_total_flops()))
-        use_short_convolutions(encoder, nn.Conv2d)
-    (short, fewer), (direct, more) = results
+        use_short_convolutions(encoder)
+    (direct, more), (short, fewer) = results
     assert (short - direct).norm() < 1e-4 * direct.norm()
     assert fewer < 0.9 * more

@@ -50,6 +50,7 @@ def test_a_broken_fine_tuning_ends_like_a_whole_one(smoke, tmp_path, monkeypatch
     whole = train_detector(run, scenes, SHORT, progress=False)
     rate = Schedule.rate
     monkeypatch.setattr(detection, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(detection, "TRAINING_PER_SAVING", 0)
     monkeypatch.setattr(Schedule, "rate", lambda self, step: rate(self, step) / (step < 2))
     with pytest.raises(ZeroDivisionError):
         train_detector(run, scenes, SHORT, out=tmp_path, progress=False)
@@ -100,3 +101,18 @@ def test_a_detector_overfits_a_few_real_images(real_data):
         return average_precision(detect(detector, few), few)["AP50"]
 
     assert score(1) < 10 and score(400) > 90
+
+
+def test_a_large_batch_goes_through_in_parts_and_in_mixed_precision(smoke, monkeypatch):
+    run, seen, real = smoke(steps=1), [], detection._loss
+
+    def loss(network, scenes, device):
+        seen.append((len(scenes), torch.is_autocast_enabled("cpu")))
+        return real(network, scenes, device)
+
+    monkeypatch.setattr(detection, "_loss", loss)
+    monkeypatch.setenv("STLKIT_PRECISION", "bf16")
+    scenes = load_scenes("toys")[0][:10]
+    detector = train_detector(run, scenes, Schedule(1, 10, 0.02, (64,), 8), progress=False)
+    assert seen == [(4, True), (4, True), (2, True)]
+    assert all(weight.isfinite().all() for weight in detector.parameters())

@@ -3,14 +3,11 @@
 import pytest
 import torch
 from functorch.compile import make_boxed_func
-from helpers import model_for, offline
+from helpers import model_for
 from torch._dynamo.backends.common import aot_autograd
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from stlkit.data.images import resized
+from stlkit import devices
 from stlkit.errors import InputError, TrainingError
-from stlkit.methods import METHODS
-from stlkit.training import devices
 from stlkit.training.stepper import Stepper
 
 CPU = torch.device("cpu")
@@ -42,26 +39,27 @@ def test_a_variable_sets_the_precision_and_the_run_says_so(monkeypatch, smoke):
     assert "bf16" not in smoke(steps=1, precision="fp32").hardware
 
 
-class OneDevice(TorchDispatchMode):
-    """As strict as CUDA about operands on two devices, which some meta kernels let pass."""
+def test_mps_gets_no_channels_last(monkeypatch, toys):
+    assert devices.memory_format(torch.device("mps")) == torch.contiguous_format
+    monkeypatch.setattr(devices, "memory_format", lambda _: torch.contiguous_format)
+    for method in ("stl", "abcd", "lord", "drnet"):
+        stepper, layouts = Stepper(model_for(toys, method, steps=2), toys, CPU), []
+        for layer in stepper.model.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.BatchNorm2d):
+                layer.register_forward_hook(
+                    lambda _, x, y, to=layouts: to.append(y.is_contiguous())
+                )
+        stepper(0)
+        assert layouts and all(layouts), method
 
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        leaves = torch.utils._pytree.tree_leaves((args, kwargs))
-        kinds = {t.device.type for t in leaves if isinstance(t, torch.Tensor) and t.ndim}
-        assert len(kinds) <= 1, f"{function} mixes {kinds}"
-        return function(*args, **kwargs or {})
 
+@pytest.mark.parametrize("method", ["stl", "barlow", "abcd", "mlvae"])
+def test_fp16_skips_none_of_the_first_steps(toys, method):
+    def losses(precision):
+        stepper = Stepper(model_for(toys, method, steps=3), toys, CPU, precision)
+        return [stepper(step)["loss"].item() for step in range(3)]
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("profile", ["smoke", "colab"])
-def test_a_step_mixes_no_devices_and_reads_no_value(toys, method, profile):
-    # A meta tensor has no values, so whatever would wait for a GPU raises an error here.
-    model = model_for(toys, method, profile, steps=2, **offline(method))
-    images = resized(toys[::4], model.settings.size)
-    stepper = Stepper(model, images, torch.device("meta"))
-    with OneDevice():
-        logged = [stepper(step) for step in range(2)]
-    assert all(value.is_meta for value in logged[-1].values())
+    assert losses("fp16") == pytest.approx(losses("fp32"), rel=0.01)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -126,9 +124,24 @@ def test_the_compiled_backward_pass_of_the_loss_stays_in_fp32(photos, monkeypatc
     backend = aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph), bw_compiler=inspect)
     monkeypatch.setattr(torch, "compile", lambda f, **_: real(f, backend=backend))
     stepper = Stepper(model_for(photos, "simclr", batch_size=8), photos, CPU, "bf16", True)
-    stepper.stages = (stepper.eager[0], stepper.stages[1])
+    stepper.compiled = (stepper.model.views, stepper.compiled[1])
     stepper(0)
     assert products[:3] == [torch.float32, torch.float32, torch.bfloat16]  # the loss, then a head
+
+
+def test_the_tenth_model_of_a_table_is_still_compiled(photos, monkeypatch):
+    real, ran = torch.compile, set()
+
+    def backend(graph, _):
+        return lambda *inputs: ran.add(width) or graph.forward(*inputs)
+
+    monkeypatch.setattr(torch, "compile", lambda f, **_: real(f, backend=backend))
+    for width in range(1, 11):
+        model = model_for(photos, "simclr", projector=[width], transformations=[], batch_size=4)
+        stepper = Stepper(model, photos, CPU, compiled=True)
+        stepper.compiled = (model.views, stepper.compiled[1])
+        stepper(0)
+    assert ran == set(range(1, 11))
 
 
 def test_a_failing_compiler_does_not_cost_the_run(smoke, monkeypatch):

@@ -21,11 +21,7 @@ class Oracle:
     """A space in which a view is its image's number and its label, and φ adds a difference."""
 
     def __init__(self, monkeypatch):
-        self.run, self.settings, self.drawn = (
-            self,
-            stlkit.profiles.choose_settings("stl", "cpu"),
-            {},
-        )
+        self.run, self.drawn = self.encode, {}
         monkeypatch.setattr(
             Augmentation, "apply", lambda _, x, draws: self.drawn.update(draws) or x
         )

@@ -11,7 +11,7 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 import stlkit
 from stlkit.errors import InputError
-from stlkit.methods.base import Batch
+from stlkit.methods.method import Batch
 from stlkit.methods.mlvae import product_of_gaussians
 from stlkit.networks import Perceptual, pretrained
 from stlkit.storage import data_folder

@@ -6,9 +6,17 @@ import re
 import pandas as pd
 import pytest
 
-from stlkit.ledger import ledger
-from stlkit.ledger.rule import FAILS, HOLDS, NOT_RUN, UNCLEAR, Measured, standard_error, verdict
-from stlkit.reproduce import EXPERIMENTS, grids
+from stlkit.book.experiments import BENCHMARKS, EXPERIMENTS
+from stlkit.book.ledger import ledger
+from stlkit.book.ledger.rule import (
+    FAILS,
+    HOLDS,
+    NOT_RUN,
+    UNCLEAR,
+    Measured,
+    standard_error,
+    verdict,
+)
 from stlkit.results import paper_table
 
 
@@ -40,7 +48,7 @@ def test_every_table_has_a_row_and_a_command_and_only_missing_data_is_not_run():
     for rows, tables in zip(ledger().values(), ({*range(1, 10), 11}, {*range(1, 9)})):
         assert {int(n) for row in rows for n in re.findall(r"Table (\d+)", row.source)} == tables
         for row in rows:
-            assert row.command.split()[0] in {*EXPERIMENTS, *grids.GRIDS}
+            assert row.command.split()[0] in {*EXPERIMENTS, *BENCHMARKS}
             assert (row.verdict == NOT_RUN) == row.scale.startswith("Needs")
             assert "nan" not in row.ours
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from stlkit.errors import InputError
 from stlkit.losses import info_nce
-from stlkit.methods.base import Batch
+from stlkit.methods.method import Batch
 
 
 def slow_info_nce(a, b, temperature):

@@ -14,9 +14,9 @@ from pybtex.database import parse_file
 
 import stlkit
 from stlkit import plots
+from stlkit.book.publish.execute import declared_parameters, with_solutions
 from stlkit.chapter import begin
 from stlkit.errors import InputError
-from stlkit.publish.execute import declared_parameters, with_solutions
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -26,12 +26,14 @@ def test_a_chapter_is_clean_listed_and_checks_its_parameters(path):
     notebook = nbformat.read(path, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code)
-    assert "widgets" not in notebook.metadata
+    assert "widgets" not in notebook.metadata and notebook.metadata.accelerator == "GPU"
     assert f"notebooks/{path.stem}" in (ROOT / "_toc.yml").read_text()
 
     names = set(declared_parameters(path))
     assert names == set(papermill.inspect_notebook(path)) >= {"profile", "seed"}
-    assert code[0].source.endswith("set_up_colab()") and code[1].metadata.tags == ["parameters"]
+    assert code[0].source.endswith("set_up(keep_on_drive)") and code[1].metadata.tags == [
+        "parameters"
+    ]
     (call,) = (line for line in code[2].source.splitlines() if line.startswith("begin(globals()"))
     assert all(f" {name}=" in call for name in names - {"profile", "seed"})
 

@@ -7,28 +7,81 @@ import shutil
 import subprocess
 import sys
 
-import pytest
 import torch
 
 import stlkit
+from stlkit.book.threads import SHORT_WAITS
 from stlkit.evaluation import score_codes, transformation_codes
+from stlkit.methods import METHODS
 from stlkit.results import load_records
 from stlkit.storage import SHIPPED_WEIGHTS
 
-LAYERS = ["losses", "networks", "data", "transforms", "methods", "training", "evaluation"]
-LAYERS += ["plots", "widgets"]
+# The library, in the order in which its parts may import one another.
+LAYERS = ["losses", "networks", "data", "transforms", "methods", "profiles", "training"]
+LAYERS += ["evaluation", "report", "plots", "results", "widgets"]
+MOVED_TO_BOOK = {"chapter", "exercises", "publish", "ledger", "reproduce", "benchmark"}
+OUTSIDE = MOVED_TO_BOOK | {"book", "cli", "__main__"}
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_backwards(root, layer):
-    files = [*root.glob(f"stlkit/{layer}.py"), *root.glob(f"stlkit/{layer}/*.py")]
-    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
-    imported = {
-        n.module.removeprefix("stlkit.").split(".")[0]
-        for n in nodes
-        if isinstance(n, ast.ImportFrom)
-    }
-    assert files and not imported & set(LAYERS[LAYERS.index(layer) + 1 :])
+def imports_by_part(root):
+    parts = {}
+    for file in root.glob("stlkit/**/*.py"):
+        names = parts.setdefault(
+            file.relative_to(root / "stlkit").parts[0].removesuffix(".py"), set()
+        )
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                paths = [(prefix + alias.name).split(".") for alias in node.names]
+                names.update(path[1] for path in paths if path[0] == "stlkit" and path[1:])
+    return parts
+
+
+def test_imports_point_one_way(root):
+    parts = imports_by_part(root)
+    assert set(LAYERS) <= parts.keys() and "training" in parts["evaluation"]
+    for part in parts.keys() - OUTSIDE:
+        assert not parts[part] & OUTSIDE, part
+        later = LAYERS[LAYERS.index(part) + 1 :] if part in LAYERS else LAYERS
+        allowed = {"__init__": set(LAYERS), "report": {"plots"}}.get(part, set())
+        assert parts[part] & set(later) <= allowed, part
+
+
+def test_every_method_stands_directly_below_method():
+    assert {kind.__bases__ for kind in METHODS.values()} == {(stlkit.Method,)}
+
+
+def test_importing_changes_no_variable_and_the_released_paths_work():
+    program = f"""
+import importlib, os, sklearn, torch, torchvision
+before = dict(os.environ)
+import stlkit
+for name in {sorted(MOVED_TO_BOOK)}:
+    importlib.import_module("stlkit." + name)
+print([getattr(stlkit, name) for name in stlkit.__all__] and dict(os.environ) == before)
+"""
+    clean = {name: value for name, value in os.environ.items() if name not in SHORT_WAITS}
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], env=clean, text=True) == "True\n"
+    )
+
+
+def test_the_command_line_shortens_the_threads_waits_before_torch_is_loaded():
+    program = """
+import os, sys
+from stlkit import chapter, cli
+cli.main(["link", "no address"])
+print("torch" in sys.modules, os.environ.get("GOMP_SPINCOUNT"))
+"""
+    clean = {name: value for name, value in os.environ.items() if name not in SHORT_WAITS}
+    for own, expected in [
+        ({}, SHORT_WAITS["GOMP_SPINCOUNT"]),
+        ({"OMP_WAIT_POLICY": "ACTIVE"}, "None"),
+    ]:
+        output = subprocess.check_output(
+            [sys.executable, "-c", program], env=clean | own, text=True
+        )
+        assert output.split() == ["False", expected]
 
 
 def test_the_shipped_code_knows_transformations_of_unseen_photos():

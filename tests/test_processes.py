@@ -1,13 +1,11 @@
 """Two gloo processes under torchrun, on this machine's loopback."""
 
-import os
-import socket
 import subprocess
 import sys
 
 import pytest
 import torch
-from helpers import assert_same_run
+from helpers import assert_same_run, torchrun
 
 import stlkit
 
@@ -24,18 +22,6 @@ for method in ("abcd", "lord", "mlvae"):
     stlkit.train(method, toys, profile="smoke", steps=4, optimizer="sgd", learning_rate=0.003,
                  device="cpu", out=f"{sys.argv[1]}/{method}")
 """
-
-
-def torchrun(*arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", *map(str, arguments)]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=300, env=os.environ | loopback
-    )
 
 
 def test_two_processes_have_the_loss_and_the_update_of_one(tmp_path):

@@ -10,6 +10,7 @@ from helpers import write
 from torchvision.datasets import CIFAR10, CIFAR100, STL10
 
 import stlkit
+from stlkit.data import download, public
 from stlkit.errors import InputError
 
 
@@ -19,6 +20,8 @@ def md5(content):
 
 @pytest.fixture
 def serve(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(public, "MIRRORS", {})
+
     def publish(reader, files):
         folder = reader.base_folder
         archive = write(tmp_path / reader.filename, {f"{folder}/{n}": c for n, c in files.items()})
@@ -76,4 +79,38 @@ def test_a_failed_download_gives_a_manual_route_that_works(stl10, spoil):
     target = stlkit.storage.data_folder() / archive.name
     assert str(target) in str(error.value)
     target.write_bytes(content)
+    assert len(stlkit.load_images("stl10")) == 20
+
+
+@pytest.mark.parametrize("fault", ["dead", "altered", "slow"])
+def test_a_first_source_that_fails_gives_way_to_the_second(
+    stl10, server, monkeypatch, capsys, fault
+):
+    archive = stl10[0]
+    archive.with_name("mirror.tar.gz").write_bytes(archive.read_bytes())
+    monkeypatch.setitem(public.MIRRORS, "stl10", [f"{server}/mirror.tar.gz"])
+    if fault == "dead":
+        archive.unlink()
+    elif fault == "altered":
+        archive.write_bytes(archive.read_bytes() + b"\0")
+    else:
+        monkeypatch.setattr(download, "_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr(download, "_SLOW", 1e15)
+    assert len(stlkit.load_images("stl10")) == 20
+    assert f"Trying {server}/mirror.tar.gz" in capsys.readouterr().out
+
+
+def test_a_slow_source_is_waited_for_if_it_is_the_only_one_alive(stl10, server, monkeypatch):
+    monkeypatch.setitem(public.MIRRORS, "stl10", [f"{server}/dead.tar.gz"])
+    monkeypatch.setattr(download, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(download, "_SLOW", 1e15)
+    assert len(stlkit.load_images("stl10")) == 20
+
+
+def test_an_archive_on_drive_outlasts_the_runtime(stl10, tmp_path, monkeypatch):
+    monkeypatch.setenv("STLKIT_DOWNLOADS", str(tmp_path / "drive"))
+    stlkit.load_images("stl10")
+    assert [path.name for path in (tmp_path / "drive").iterdir()] == [stl10[0].name]
+    stl10[0].unlink()
+    monkeypatch.setenv("STLKIT_DATA", str(tmp_path / "new runtime"))
     assert len(stlkit.load_images("stl10")) == 20

@@ -8,8 +8,8 @@ import yaml
 from helpers import png, write
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from stlkit.book.publish import execute, site
 from stlkit.cli import main
-from stlkit.publish import execute, site
 
 
 def save_notebook(path, last_cell):

@@ -7,9 +7,10 @@ from torch.nn import functional as F
 from stlkit.data.images import summarise
 from stlkit.errors import InputError
 from stlkit.losses import barlow_twins, negative_cosine
-from stlkit.methods.base import Batch
+from stlkit.methods.method import Batch
 from stlkit.profiles import choose_settings
-from stlkit.training.stepper import Stepper, build_model
+from stlkit.training.building import build_model
+from stlkit.training.stepper import Stepper
 from stlkit.transforms import Augmentation
 from stlkit.transforms.labels import labels, relative_labels, unchanged
 
@@ -90,7 +91,7 @@ def test_byols_teacher_trails_its_student_and_has_no_phi(photos):
     before = model.f_T[0].weight.clone()
     Stepper(model, photos, torch.device("cpu"))(0)
     torch.testing.assert_close(model.teacher.f_T[0].weight, before.lerp(model.f_T[0].weight, 0.25))
-    assert not model.f_T[0].weight.equal(before) and model.teacher.phi is None
+    assert not model.f_T[0].weight.equal(before) and not list(model.teacher.phi.parameters())
 
 
 def test_simsiams_predictor_keeps_its_learning_rate(photos):

@@ -107,8 +107,37 @@ def test_a_slow_save_is_reported_and_not_taken_for_a_slow_step(
 
     monkeypatch.setattr(loop.RunFolder, "save", slow_save)
     with pytest.warns(UserWarning, match="Raise checkpoint_seconds"):
-        smoke(out=tmp_path)
+        smoke(out=tmp_path, checkpoint_seconds=30)
     assert steps == [3, 6, 9, 12]
+
+
+def test_by_default_saving_takes_under_two_percent(smoke, tmp_path, ten_second_steps, monkeypatch):
+    steps = []
+
+    def save(_, checkpoint):
+        steps.append(checkpoint.step)
+        ten_second_steps.now += 2
+
+    monkeypatch.setattr(loop.RunFolder, "save", save)
+    smoke(out=tmp_path, steps=39)
+    assert steps == [3, 15, 27, 39]  # two seconds in every 120
+
+
+def test_on_drive_checkpoints_are_rare_and_old_ones_are_emptied_for_the_bin(
+    smoke, tmp_path, ten_second_steps, monkeypatch
+):
+    bin_ = tmp_path / "bin"
+    bin_.mkdir()
+    monkeypatch.setattr(
+        Path, "unlink", lambda path, **_: path.exists() and path.rename(bin_ / path.name)
+    )
+    folder = tmp_path / "drive" / "MyDrive" / "run"
+    smoke(out=folder, steps=100)
+    assert [(path.name[5:12], path.stat().st_size) for path in saved(bin_)] == [
+        ("0000030", 0),
+        ("0000060", 0),
+    ]
+    assert len(stlkit.load_run(folder).history) == 100
 
 
 def test_a_file_system_without_locks_leaves_no_stale_one(smoke, tmp_path, monkeypatch):

@@ -12,10 +12,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import stlkit
+from stlkit.data.samplers import shuffled_batches
 from stlkit.errors import InputError
-from stlkit.methods import METHODS
-from stlkit.methods.base import Method
-from stlkit.methods.samplers import shuffled_batches
+from stlkit.methods.method import Method
 from stlkit.networks.encoders import MEAN, STD
 from stlkit.training import loop
 
@@ -184,15 +183,14 @@ class Unusual(Method):
         return {"loss": (features - self.codes(batch.indices)).square().mean()}, features
 
 
-def test_the_loop_serves_and_resumes_an_unusual_method(smoke, monkeypatch, tmp_path):
-    monkeypatch.setitem(METHODS, "unusual", Unusual)
-    run = smoke("unusual")
+def test_the_loop_serves_and_resumes_an_unusual_method(smoke, tmp_path):
+    run = smoke(Unusual)
     moved = (run.model.codes.weight != run.untrained().model.codes.weight).any(1)
     assert moved.nonzero().flatten().tolist() == list(range(9))
     assert run.model.average.any()
     for _ in range(8):
-        smoke("unusual", out=tmp_path, max_minutes=0)
-    assert_same_run(smoke("unusual", out=tmp_path), run)
+        smoke(Unusual, out=tmp_path, max_minutes=0)
+    assert_same_run(smoke(Unusual, out=tmp_path), run)
 
 
 def test_training_and_evaluation_need_no_book_tools():
@@ -200,7 +198,7 @@ def test_training_and_evaluation_need_no_book_tools():
 import sys
 sys.modules.update(dict.fromkeys(
     ["umap", "papermill", "ipywidgets", "seaborn", "IPython", "lightly", "jupyter_book"]))
-import stlkit, stlkit.cli, stlkit.reproduce
+import stlkit, stlkit.cli, stlkit.book.experiments
 print(stlkit.train("stl", profile="smoke", steps=1).finished)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("True\n")

@@ -3,6 +3,7 @@
 from stlkit.data.boxes import Scene, Scenes, load_scenes
 from stlkit.data.images import Images
 from stlkit.data.load import load_images, load_train_and_test
+from stlkit.data.samplers import domain_batches
 from stlkit.data.tasks import Task, load_task
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "Scene",
     "Scenes",
     "Task",
+    "domain_batches",
     "load_images",
     "load_scenes",
     "load_task",

@@ -90,9 +90,13 @@ def load_scenes(source: Source) -> tuple[Scenes, Scenes]:
     found = _fetch_voc() if source == "voc" and not Path("voc").exists() else locate(source)
     if not isinstance(found, Path):
         raise InputError(f"{source} has no boxes. Use voc, toys, or a folder in VOC's layout.")
-    name = "voc" if source == "voc" else source_name(found)
+    name = scenes_name(source)
     train, test = (Scenes(part, VOC_CLASSES, name) for part in _read_voc(found))
     return train, test
+
+
+def scenes_name(source: Source) -> str:
+    return str(source) if source in ("toys", "voc") else source_name(locate(source))
 
 
 def _fetch_voc() -> Path:

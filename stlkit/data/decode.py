@@ -9,6 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from stlkit.errors import InputError
 
 MAX_MEGAPIXELS = 80
+MIXED_SIZE = 96  # for images that share no size
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
     *(".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
@@ -53,7 +54,7 @@ def from_bytes(path: str, content: bytes, size: int) -> Picture:
     try:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return square(_to_rgb(image), size)
+        return square(to_rgb(image), size)
     except (Unreadable, MemoryError):
         raise
     except Exception as error:
@@ -76,7 +77,7 @@ def square(image: Image.Image, size: int) -> Picture:
     return Picture(np.asarray(image).transpose(2, 0, 1), enlarged=side < size)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these
         values = np.asarray(image, dtype=np.float64)
         white = 1 if image.mode == "F" else 65535

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from stlkit.data import decode, store
-from stlkit.data.decode import Picture, Unreadable
+from stlkit.data.decode import MIXED_SIZE, Picture, Unreadable
 from stlkit.data.factors import read_factors
 from stlkit.data.files import File, open_files
 from stlkit.data.images import UNLABELLED, Images
@@ -15,8 +15,6 @@ from stlkit.data.layout import EXPECTED, Layout, read_layout
 from stlkit.data.native import read_native
 from stlkit.errors import InputError
 from stlkit.sources import source_name
-
-MIXED_SIZE = 96  # for images that share no size
 
 
 def load_folder(source: Path, split: str | None, size: int | None) -> tuple[Images, int]:

@@ -31,8 +31,8 @@ _BY_HAND = {
     "into stanford_cars/, as torchvision's StanfordCars describes",
     "aircraft": "unpack fgvc-aircraft-2013b.tar.gz to fgvc-aircraft-2013b/",
     "dtd": "unpack dtd-r1.0.1.tar.gz to dtd/dtd/",
-    "sun397": "unpack https://vision.princeton.edu/projects/2010/SUN/download/Partitions.zip in "
-    "SUN397/, beside the folders of SUN397.tar.gz",
+    "sun397": "unpack SUN397.tar.gz to SUN397/, and "
+    "https://vision.princeton.edu/projects/2010/SUN/download/Partitions.zip into that folder",
     "imagenet100": "put or link ImageNet's train/ and val/ into imagenet/, each with a folder "
     "for every class, such as n01558993/",
 }
@@ -115,8 +115,7 @@ def _mit67(root: Path, split: str) -> Listing:
 
 
 def _sun397(root: Path, split: str) -> Listing:
-    if not (root / "SUN397").exists():
-        _dataset("SUN397", root, download=True)
+    """torchvision's address for it is dead (pytorch/vision 9348)."""
     return _from_list(root / "SUN397" / f"{split.title()}ing_01.txt", root / "SUN397")
 
 

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from stlkit.console import warn
+from stlkit.data.arrays import IN_MEMORY, load_in_memory
 from stlkit.data.folders import load_folder
 from stlkit.data.images import Images
 from stlkit.data.layout import MissingSplit
@@ -14,13 +16,13 @@ from stlkit.data.photos import load_photos
 from stlkit.data.public import load_public
 from stlkit.data.toys import load_toys
 from stlkit.errors import InputError
-from stlkit.sources import LISTED_SETS, NATIVE_SETS, Source, locate
+from stlkit.sources import LISTED_SETS, NATIVE_SETS, locate
 
 _EMBEDDED = {"photos": load_photos, "toys": load_toys}
 _LISTED = 10
 
 
-def load_images(source: Source, split: str | None = None, size: int | None = None) -> Images:
+def load_images(source: Any, split: str | None = None, size: int | None = None) -> Images:
     """Load images as one tensor, each cropped to its central square.
 
     A warning lists the files that were left out, and counts the images that were enlarged.
@@ -29,7 +31,9 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
         source: A folder, a zip or tar archive, or a name: ``"photos"``, ``"toys"``,
             ``"stl10"``, ``"cifar10"``, ``"cifar100"``, ``"cars3d"``, ``"smallnorb"``,
             ``"celeba"``, ``"edges2shoes"``, that of a folder or archive in ``STLKIT_DATA``, or
-            that of a transfer set such as ``"flowers102"``.
+            that of a transfer set such as ``"flowers102"``. Or images in Python: an array or
+            tensor (N, H, W), (N, H, W, 3) or (N, 3, H, W), of uint8 or of floats in [0, 1]; or a
+            torch ``Dataset`` whose items are images, or (image, label).
         split: ``"train"`` (the default), ``"val"`` or ``"test"``. A source without splits is
             all training images.
         size: The side in pixels. By default images keep their size if they share one, and are
@@ -37,8 +41,9 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
     """
     if size is not None and (not isinstance(size, Integral) or isinstance(size, bool) or size < 1):
         raise InputError(f"size must be a whole number of pixels, such as 32; got {size!r}.")
-    found = locate(source)
-    if isinstance(found, Path):
+    if isinstance(source, IN_MEMORY):
+        images, enlarged = load_in_memory(source, split, size)
+    elif isinstance(found := locate(source), Path):
         images, enlarged = load_folder(found, split, size)
     elif found in _EMBEDDED:
         images, enlarged = _EMBEDDED[found](split, size)
@@ -64,7 +69,7 @@ def load_images(source: Source, split: str | None = None, size: int | None = Non
 
 
 def load_train_and_test(
-    source: Source, size: int | None = None, fraction: float = 0.2
+    source: Any, size: int | None = None, fraction: float = 0.2
 ) -> tuple[Images, Images]:
     """The training images, and images to report results on.
 

@@ -1,8 +1,9 @@
-"""STL-10 and CIFAR by name, read and downloaded by torchvision."""
+"""STL-10 and CIFAR by name, read by torchvision."""
 
 import pickle
 import tarfile
 import zlib
+from contextlib import suppress
 from http.client import HTTPException
 from itertools import chain
 from typing import Any
@@ -12,16 +13,22 @@ import torch
 
 from stlkit.data import store
 from stlkit.data.decode import from_array
+from stlkit.data.download import download, has_md5
 from stlkit.data.images import Images
 from stlkit.data.layout import MissingSplit, split_name
 from stlkit.errors import InputError
 from stlkit.sources import PUBLIC_SETS
-from stlkit.storage import cache_folder, data_folder, locked
+from stlkit.storage import cache_folder, data_folder, downloads_folder, locked
 
 DOWNLOAD_FAILURES = (
     *(OSError, RuntimeError, EOFError, HTTPException),
     *(tarfile.TarError, zlib.error, pickle.UnpicklingError),
 )
+# PaddlePaddle's copies of the official archives, for when their own host is slow or down.
+MIRRORS = {
+    "cifar10": ["https://dataset.bj.bcebos.com/cifar/cifar-10-python.tar.gz"],
+    "cifar100": ["https://dataset.bj.bcebos.com/cifar/cifar-100-python.tar.gz"],
+}
 
 
 def load_public(name: str, split: str | None, size: int | None) -> tuple[Images, int]:
@@ -47,9 +54,8 @@ def load_public(name: str, split: str | None, size: int | None) -> tuple[Images,
         key=f"{data_folder().resolve()} {name} {wanted}",
     )
     classes = list(getattr(parts[0], "classes", map(str, range(labels.max() + 1))))
-    return Images(
-        stored.pixels, torch.from_numpy(labels).long(), classes, name=name
-    ), stored.enlarged
+    images = Images(stored.pixels, torch.from_numpy(labels).long(), classes, name=name)
+    return images, stored.enlarged
 
 
 def _fetch(name: str, **part: Any) -> Any:
@@ -57,12 +63,19 @@ def _fetch(name: str, **part: Any) -> Any:
 
     reader, folder = getattr(datasets, PUBLIC_SETS[name]), data_folder()
     cache_folder().mkdir(parents=True, exist_ok=True)
-    try:
-        with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
-            return reader(str(folder), download=True, **part)
-    except DOWNLOAD_FAILURES as error:
-        raise InputError(
-            f"Could not get {name}: {error}\nDownload {reader.url} by hand (its MD5 is "
-            f"{reader.tgz_md5}), save it as {folder / reader.filename}, and run again. "
-            "STLKIT_DATA chooses that folder."
-        ) from None
+    with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
+        with suppress(*DOWNLOAD_FAILURES):  # torchvision checks the unpacked files
+            return reader(str(folder), **part)
+        archive = folder / reader.filename
+        if not has_md5(archive, reader.tgz_md5):
+            archive = downloads_folder() / reader.filename
+            if not has_md5(archive, reader.tgz_md5):
+                download(name, [reader.url, *MIRRORS.get(name, [])], archive, reader.tgz_md5)
+        try:
+            datasets.utils.extract_archive(archive, folder)
+            return reader(str(folder), **part)
+        except DOWNLOAD_FAILURES as error:
+            raise InputError(
+                f"Could not unpack {archive} into {folder}: {error}\nFree some space, or set "
+                "STLKIT_DATA to another folder."
+            ) from None

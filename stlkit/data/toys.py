@@ -2,6 +2,7 @@
 
 import colorsys
 import math
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -112,13 +113,18 @@ def _render(shape: str, azimuth: int, elevation: int, size: int) -> Tensor:
     return (pixels * 255).round().byte().flatten(0, 1)
 
 
+@lru_cache(maxsize=1)  # each split is cut from the whole set
+def _render_all(size: int) -> Tensor:
+    return torch.cat([_render(*pose, size) for pose in product(SHAPES, AZIMUTHS, ELEVATIONS)])
+
+
 def load_toys(split: str | None, size: int | None) -> tuple[Images, int]:
     """The label is the object: a shape in a colour. A fifth of its views are for testing."""
     wanted = split_name(split)
     if wanted not in ("train", "test", "all"):
         raise MissingSplit("toys", split, ["train", "test", "all"])
     poses = list(product(SHAPES, AZIMUTHS, ELEVATIONS))
-    pixels = torch.cat([_render(*pose, size or 96) for pose in poses])
+    pixels = _render_all(size or 96).clone()
     factors = pd.DataFrame(
         [(*pose, *look) for pose in poses for look in product(COLOURS, LIGHTS)],
         columns=["shape", "azimuth", "elevation", "colour", "lighting"],

@@ -1,8 +1,9 @@
 """Measuring what a representation holds."""
 
+from stlkit.evaluation.boxes import average_precision, detect
 from stlkit.evaluation.codes import Codes, image_dependence, score_codes, transformation_codes
 from stlkit.evaluation.content import ContentCodes, content_codes
-from stlkit.evaluation.detection import Schedule, average_precision, detect, train_detector
+from stlkit.evaluation.detection import Schedule, train_detector
 from stlkit.evaluation.disentanglement import deep_probe, score_content
 from stlkit.evaluation.equivariance import ladder, score_equivariance, score_group_laws
 from stlkit.evaluation.invariance import measure_invariance, rank_agreement

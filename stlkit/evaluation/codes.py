@@ -1,5 +1,6 @@
 """How well a transformation code tells the type and the intensity of a transformation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,12 @@ import pandas as pd
 import torch
 from scipy.stats import spearmanr
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from torch import Tensor
 
 from stlkit.data import Images
-from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
-from stlkit.methods.labelled import SEN
+from stlkit.evaluation.features import Encoder, batches_for, encode, evaluating
+from stlkit.methods.labelled import WITH_LABELS, label_code
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
 from stlkit.transforms.labels import unchanged
@@ -19,6 +21,7 @@ from stlkit.transforms.own import plain_name
 from stlkit.transforms.pairs import Types, type_names
 
 NEIGHBOURS = 10
+Code = Callable[[Tensor, Tensor], Tensor]  # from the features before and after
 
 
 @dataclass(frozen=True)
@@ -39,28 +42,50 @@ class Codes:
 
 
 def transformation_codes(
-    run: Run, images: Images, *, pairs_per_image: int = 2, seed: int = 0, types: Types = TYPES
+    run: Encoder,
+    images: Images,
+    *,
+    pairs_per_image: int = 2,
+    seed: int = 0,
+    types: Types = TYPES,
+    code: Code | None = None,
 ) -> Codes:
     """Transform each image in one random way at a time, and encode the pairs.
 
     The same `seed` gives the same pairs, so that runs can be compared pair by pair. The code of
     SEN, EquiMod and SIE is the label that they are given. `types` is as for `sample_pairs`.
+
+    For a model from your own loop, `run` is its encoder, and `code` maps the features before and
+    after to the code, as `STLLoss.code` does.
     """
     if len(images) == 0 or pairs_per_image < 1:
         raise InputError("Codes need at least one image, and one pair per image.")
     generator = torch.Generator().manual_seed(seed)
     names, parts = type_names(types), []
     for _ in range(pairs_per_image):
-        for batch in float_batches(images, run.settings.size):
+        for batch in batches_for(run, images):
             pairs = sample_pairs(batch, generator, types=names)
-            if isinstance(run.model, SEN):
-                code = run.model.label(unchanged(len(batch)), pairs.draws)
+            if code is None and isinstance(run, Run) and isinstance(run.model, WITH_LABELS):
+                found = label_code(run.settings, unchanged(len(batch)), pairs.draws)
             else:
-                code = run.encode_transformation(pairs.before, pairs.after)
-            parts.append((code, pairs.types, pairs.intensity))
+                found = _code_of(run, code, pairs.before, pairs.after)
+            parts.append((found, pairs.types, pairs.intensity))
     vectors, chosen, intensity = (torch.cat(column).numpy() for column in zip(*parts))
     image = np.tile(np.arange(len(images)), pairs_per_image)
     return Codes(vectors, np.array([plain_name(name) for name in names])[chosen], intensity, image)
+
+
+def _code_of(run: Encoder, code: Code | None, before: Tensor, after: Tensor) -> Tensor:
+    if code is None and isinstance(run, Run):
+        code = getattr(run.model, "code", None)
+    if code is None:
+        raise InputError(
+            "This model has no transformation code. Use an stl run, such as load_run('stl'), or "
+            "pass a function of two views' features, such as code=criterion.code."
+        )
+    y1, y2 = encode(run, before), encode(run, after)
+    with evaluating():
+        return code(y1, y2).float().cpu()
 
 
 def fitting_half(codes: Codes, seed: int = 0) -> np.ndarray:
@@ -98,24 +123,30 @@ def score_codes(codes: Codes, *, seed: int = 0) -> pd.Series:
 
 
 def image_dependence(
-    run: Run, images: Images, *, transformations: int = 32, seed: int = 0
+    run: Encoder,
+    images: Images,
+    *,
+    transformations: int = 32,
+    seed: int = 0,
+    code: Code | None = None,
 ) -> float:
     """The share of the code's variance that is left when the transformation is held fixed.
 
     Up to 128 images all get the same pairs of crop and jitter. The result is 0 for a code that
-    depends on the transformation alone, and near 1 for one that ignores it.
+    depends on the transformation alone, and near 1 for one that ignores it. `run` and `code` are as
+    for `transformation_codes`.
     """
     if len(images) < 2 or transformations < 2:
         raise InputError("A variance needs two images and two transformations, or more.")
     generator, chain = torch.Generator().manual_seed(seed), Augmentation(["crop", "jitter"])
     some = images.pixels[torch.randperm(len(images), generator=generator)[:128]]
-    pixels = torch.cat([*float_batches(some, run.settings.size)])
+    pixels = torch.cat(list(batches_for(run, some)))
 
-    def view() -> torch.Tensor:
-        draws = chain.sample(1, run.settings.size, generator)
+    def view() -> Tensor:
+        draws = chain.sample(1, pixels.shape[-1], generator)
         return chain.apply(pixels, {name: row[[0] * len(pixels)] for name, row in draws.items()})
 
-    codes = torch.stack([run.encode_transformation(view(), view()) for _ in range(transformations)])
+    codes = torch.stack([_code_of(run, code, view(), view()) for _ in range(transformations)])
     return (codes.var(1).mean() / codes.flatten(0, 1).var(0).mean()).item()
 
 

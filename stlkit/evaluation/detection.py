@@ -1,33 +1,35 @@
 """Table 4 of the STL paper: fine-tuning an encoder as part of an object detector."""
 
-import hashlib
-import io
 import math
 import os
 import time
-from contextlib import ExitStack, redirect_stdout
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from stlkit import devices, processes
 from stlkit.console import progress_bar
 from stlkit.data.boxes import Scene, Scenes
+from stlkit.data.samplers import shuffled_batches
 from stlkit.errors import InputError, TrainingError
-from stlkit.methods.joint import JointEmbedding
+from stlkit.evaluation.boxes import Detections
+from stlkit.methods.generator import weights_hash
 from stlkit.methods.optimisation import make_optimizer
-from stlkit.methods.samplers import shuffled_batches, stream
+from stlkit.networks import Encoder
+from stlkit.networks.backbones import is_foreign
 from stlkit.networks.detector import c4_detector
-from stlkit.settings import Settings
-from stlkit.training import Run, devices, processes
+from stlkit.randomness import seed_for
+from stlkit.settings import Settings, make_settings
+from stlkit.training import Run
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.folder import RunFolder
+from stlkit.training.loop import TRAINING_PER_SAVING
 
 _CHECKPOINT_SECONDS = 120
-Detections = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -65,58 +67,82 @@ def train_detector(
 ) -> nn.Module:
     """Fine-tune a copy of the run's encoder inside a Faster R-CNN, and return that detector.
 
-    With `out`, the same call continues a broken run. Under torchrun the processes share each
-    batch, and on GPUs their batch statistics too.
+    With `out`, the same call continues a broken run. On a GPU it uses mixed precision. A batch goes
+    through a few images at a time, so batch norm sees only those, and under torchrun those of the
+    other processes too.
     """
-    if not isinstance(run.model, JointEmbedding):
-        raise InputError(f"A detector cannot start from {run.settings.method}. Use stl or a rival.")
-    device = next(run.model.parameters()).device
+    if not isinstance(run.model.encoder, Encoder) or is_foreign(run.settings.encoder):
+        raise InputError(
+            f"A detector cannot start from {run.settings.method} with the encoder "
+            f"{run.settings.encoder}. Use stl or a rival, with one of stlkit's own encoders."
+        )
+    device = run.device
+    precision = devices.choose_precision(device)
     processes.join(device)
-    settings = _settings(run, schedule, len(scenes))
+    settings, data = _settings(run, schedule, len(scenes)), scenes.summary()
     folder = None if out is None else RunFolder(Path(out).expanduser())
     with ExitStack() as held:
-        held.enter_context(torch.random.fork_rng(devices=[device] * (device.type == "cuda")))
+        held.enter_context(devices.private_randomness(device))
         torch.manual_seed(settings.seed)
-        model = c4_detector(
-            run.model.encoder, len(scenes.classes), schedule.sides, schedule.regions
-        )
+        classes = len(scenes.classes)
+        model = c4_detector(run.model.encoder, classes, schedule.sides, schedule.regions)
         processes.synchronise_batch_norm(model.to(device).train(), device)
         optimizer = make_optimizer(list(model.parameters()), settings)
+        scaler = devices.loss_scaler(device, precision, 2.0**10)
         momenta = {n: optimizer.state[p]["momentum_buffer"] for n, p in model.named_parameters()}
-        data = scenes.summary()
         stored = folder and processes.from_first(lambda: folder.claim(settings, data, held))
         if stored:
             model.load_state_dict(stored.weights)
+            devices.restore_scaler(scaler, stored.state)
             for name, momentum in momenta.items():
                 momentum.copy_(stored.state[name])
         losses = stored.history["loss"] if stored else []
-        state = Checkpoint(settings, data, model.state_dict(), momenta, {"loss": losses})
-        state.hardware = devices.describe_hardware(device)
-        forward, saved = processes.parallel(model, False), time.monotonic()
+        checkpoint = Checkpoint(settings, data, model.state_dict(), momenta, {"loss": losses})
+        checkpoint.hardware = devices.describe_hardware(device, precision)
+
+        network = processes.parallel(model, False)
         batches = shuffled_batches(len(scenes), schedule.batch_size, settings.seed)
+        next_save = time.monotonic() + _CHECKPOINT_SECONDS
         bar = progress_bar(progress, total=schedule.steps, initial=len(losses), desc="detector")
         held.enter_context(bar)
         for step in range(len(losses), schedule.steps):
             # torchvision draws sizes and regions from the global generator.
-            torch.manual_seed(
-                stream(settings.seed, f"boxes {processes.rank()}", step).initial_seed()
-            )
+            torch.manual_seed(seed_for(settings.seed, f"boxes {processes.rank()}", step))
             rows = batches(step).chunk(processes.count())[processes.rank()]
-            images, targets = zip(*(_example(scenes.items[row], device) for row in rows))
-            loss = torch.stack([*forward(list(images), list(targets)).values()]).sum()
-            losses.append(processes.mean(loss.detach()).item())
+            optimizer.zero_grad()
+            loss = torch.zeros((), device=device)
+            for part in rows.split(images_at_once(schedule)):
+                with devices.autocast(device, precision):
+                    share = _loss(network, [scenes.items[row] for row in part], device)
+                share = share * (len(part) / len(rows))
+                scaler.scale(share).backward()
+                loss += share.detach()
+            losses.append(processes.mean(loss).item())
             if not math.isfinite(losses[-1]):
                 raise TrainingError(f"The detector diverged at step {step + 1:,}. Lower its rate.")
             optimizer.param_groups[0]["lr"] = schedule.rate(step)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            scaler.step(optimizer)
+            scaler.update()
             bar.update()
-            due = time.monotonic() - saved > _CHECKPOINT_SECONDS or step + 1 == schedule.steps
-            if folder and processes.rank() == 0 and due:
-                folder.save(state)
-                saved = time.monotonic()
+
+            now = time.monotonic()
+            if folder and processes.rank() == 0 and (now > next_save or step + 1 == schedule.steps):
+                checkpoint.state.update(devices.scaler_state(scaler))
+                folder.save(checkpoint)
+                saving = time.monotonic() - now
+                next_save = now + max(_CHECKPOINT_SECONDS, TRAINING_PER_SAVING * saving)
     return model.eval()
+
+
+def images_at_once(schedule: Schedule) -> int:
+    """As many as let a ResNet-50 fit a GPU of 15 GB."""
+    return 4 if max(schedule.sides) <= 512 else 2
+
+
+def _loss(network: nn.Module, scenes: Sequence[Scene], device: torch.device) -> Tensor:
+    images, targets = zip(*(_example(scene, device) for scene in scenes))
+    terms = network(list(images), list(targets))
+    return torch.stack([term.float() for term in terms.values()]).sum()
 
 
 def _settings(run: Run, schedule: Schedule, images: int) -> Settings:
@@ -126,13 +152,11 @@ def _settings(run: Run, schedule: Schedule, images: int) -> Settings:
             f"A batch of {schedule.batch_size} needs as many images, and a number of processes "
             f"that divides it; there are {images} and {processes.count()}."
         )
-    digest = hashlib.sha256(repr(schedule).encode())  # it stands for the rest of the schedule
-    for tensor in run.model.encoder.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    changes: dict[str, Any] = {"method": "detector", "frozen_hash": digest.hexdigest()[:16]}
-    return replace(
-        run.settings, steps=schedule.steps, optimizer="sgd", weight_decay=1e-4, **changes
-    )
+    values = dict(vars(run.settings), method="detector", steps=schedule.steps)
+    values.update(optimizer="sgd", weight_decay=1e-4)
+    # The hash also stands for the rest of the schedule.
+    values["frozen_hash"] = weights_hash(run.model.encoder, salt=repr(schedule))
+    return make_settings(values)
 
 
 def _example(scene: Scene, device: torch.device) -> tuple[Tensor, Detections]:
@@ -142,49 +166,3 @@ def _example(scene: Scene, device: torch.device) -> tuple[Tensor, Detections]:
         boxes[:, 0::2] = pixels.shape[2] - boxes[:, 0::2]
     labels = scene.labels[~scene.difficult] + 1  # 0 is the background
     return pixels.to(device), {"boxes": boxes.to(device), "labels": labels.to(device)}
-
-
-@torch.no_grad()
-def detect(detector: nn.Module, scenes: Scenes) -> list[Detections]:
-    """For each image, the ``boxes`` found, their ``labels`` and ``scores``, the surest first."""
-    device, found = next(detector.parameters()).device, []
-    for scene in scenes.items:
-        result = {key: x.cpu() for key, x in detector([scene.pixels().to(device)])[0].items()}
-        found.append(result | {"labels": result["labels"] - 1})
-    return found
-
-
-def average_precision(found: list[Detections], scenes: Scenes) -> pd.Series:
-    """``AP``, ``AP50`` and ``AP75`` in %, by pycocotools. Difficult objects count as crowds."""
-    from pycocotools.coco import COCO
-    from pycocotools.cocoeval import COCOeval
-
-    if len(found) != len(scenes):
-        raise InputError(f"{len(scenes)} images need as many results; got {len(found)}.")
-
-    def as_coco(images: list[Detections]) -> Any:
-        objects: list[dict[str, Any]] = []
-        for image, columns in enumerate(images):
-            for values in zip(*(column.tolist() for column in columns.values())):
-                row = dict(zip(columns, values))
-                left, top, right, bottom = row["boxes"]
-                box = [left, top, right - left, bottom - top]
-                entry = {"id": len(objects) + 1, "image_id": image, "category_id": row["labels"]}
-                entry |= {"bbox": box, "area": box[2] * box[3], "score": row.get("scores", 1)}
-                objects.append(entry | {"iscrowd": row.get("difficult", False)})
-        index = COCO()
-        index.dataset = {
-            "images": [{"id": image} for image in range(len(scenes))],
-            "categories": [{"id": label} for label in range(len(scenes.classes))],
-            "annotations": objects,
-        }
-        index.createIndex()
-        return index
-
-    truth = [{"boxes": s.boxes, "labels": s.labels, "difficult": s.difficult} for s in scenes.items]
-    with redirect_stdout(io.StringIO()):
-        scorer = COCOeval(as_coco(truth), as_coco(found), "bbox")
-        scorer.evaluate()
-        scorer.accumulate()
-        scorer.summarize()
-    return pd.Series(100 * scorer.stats[:3], ["AP", "AP50", "AP75"])

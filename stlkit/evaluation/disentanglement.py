@@ -1,5 +1,6 @@
 """Whether a content code hides its domain and reveals its factors."""
 
+import math
 from copy import deepcopy
 
 import numpy as np
@@ -12,8 +13,9 @@ from torch.nn import functional as F
 from stlkit.data.images import hold_out
 from stlkit.errors import InputError
 from stlkit.evaluation.content import ContentCodes
+from stlkit.evaluation.probes import adam
 from stlkit.evaluation.retrieval import retrieve
-from stlkit.methods.samplers import stream
+from stlkit.randomness import stream
 
 _BATCH, _PATIENCE = 128, 8
 _LEAST_STEPS = 20  # in an epoch, or on a small set the probe would give up before it began
@@ -29,7 +31,7 @@ def deep_probe(
     authors' code: Adam, batches of 128, and the best epoch by a tenth of the other rows.
 
     Args:
-        vectors: The codes, (N, d).
+        vectors: The codes, (N, d). The probe is trained on their device.
         targets: Each row's class, as a number or a name.
         held_out: A mask of the rows to score on. The probe is fitted on the others.
         seed: Decides the weights, the batches and the validation part.
@@ -41,30 +43,34 @@ def deep_probe(
             f"A probe needs a target and a mask entry for each of its {len(vectors)} vectors, with "
             f"some on either side; got {len(labels)} and {len(held)}, {held.sum()} held out."
         )
-    x, y = torch.as_tensor(vectors).detach().cpu().float(), torch.from_numpy(labels)
+    x = torch.as_tensor(vectors).detach().float()
+    y = torch.from_numpy(labels).to(x.device)
     known = np.flatnonzero(~held)
     checking = hold_out(labels[known], 0.1, seed)
     fit, check = torch.from_numpy(known[~checking]), known[checking] if checking.any() else known
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.set_rng_state(stream(seed, "probe").get_state())
-        probe = _mlp(x.shape[1], int(y.max()) + 1)
-        optimizer = torch.optim.Adam(probe.parameters(), 1e-3, fused=True)
-        best = (-1.0, 0, probe)
+        probe = _mlp(x.shape[1], int(y.max()) + 1).to(x.device)
+        optimizer = adam(probe)
+        best_probe, best_accuracy, last_gain = probe, -1.0, 0
         batches = max(1, len(fit) // _BATCH)
-        passes = -(-_LEAST_STEPS // batches)
+        passes = math.ceil(_LEAST_STEPS / batches)
         for epoch in range(epochs):
             probe.train()
             order = torch.cat([fit[torch.randperm(len(fit))] for _ in range(passes)])
-            for rows in order.tensor_split(batches * passes):
+            for rows in order.to(x.device).tensor_split(batches * passes):
                 optimizer.zero_grad()
                 F.cross_entropy(probe(x[rows]), y[rows]).backward()
                 optimizer.step()
-            if (accuracy := _accuracy(probe, x[check], y[check])) >= best[0]:
-                # A few validation rows tie often, and then the later probe is the better one.
-                best = (accuracy, epoch if accuracy > best[0] else best[1], deepcopy(probe))
-            if epoch - best[1] >= _PATIENCE:
+            accuracy = _accuracy(probe, x[check], y[check])
+            if accuracy > best_accuracy:
+                last_gain = epoch
+            # A few validation rows tie often, and then the later probe is the better one.
+            if accuracy >= best_accuracy:
+                best_probe, best_accuracy = deepcopy(probe), accuracy
+            if epoch - last_gain >= _PATIENCE:
                 break
-    return _accuracy(best[2], x[held], y[held])
+    return _accuracy(best_probe, x[held], y[held])
 
 
 def _mlp(inputs: int, classes: int) -> nn.Module:
@@ -108,7 +114,8 @@ def score_content(codes: ContentCodes, *, seed: int = 0, epochs: int = 100) -> p
             labels = [pd.factorize(codes.factors[name])[0] for name in codes.factors]
         each = [probe(content >= 0, label, codes.held_out) for label in labels]
         scores["factors"] = np.mean(each, axis=0).tolist()
-        scores |= {"top1": [found.chance[0], found.top1], "top5": [found.chance[1], found.top5]}
+        scores["top1"] = [found.chance[0], found.top1]
+        scores["top5"] = [found.chance[1], found.top5]
     return pd.DataFrame(scores, ["majority", "code"])
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from stlkit.data import Images
-from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
+from stlkit.evaluation.features import batches_for, encode, size_of
 from stlkit.evaluation.space import EquivariantSpace
 from stlkit.transforms import TYPES, Augmentation, sampling
 from stlkit.transforms.labels import Drawn, labels, unchanged
@@ -33,7 +33,10 @@ def score_equivariance(
         ``hit1`` and ``hit5`` are the shares of ranks up to 1 and 5, and ``pre`` is the mean
         squared error between the labels of the first-ranked view and of the true one.
     """
-    generator, size = torch.Generator().manual_seed(seed), space.run.settings.size
+    generator = torch.Generator().manual_seed(seed)
+    size = size_of(space.run) or images.size
+    clean = _Views(space, images, unchanged(1))
+    start = space.part(clean.features[0])
     scores = {}
     for family, names in FAMILIES.items():
         draws = unchanged(transformations)
@@ -42,8 +45,8 @@ def score_equivariance(
         if "jitter" in names:
             draws["jitter"] = sampling.jitters(transformations, size, generator, chance=1)
         truth = torch.cat([*labels(draws, names, size).values()], dim=1)
-        views, clean = _Views(space, images, draws), _Views(space, images, unchanged(1))
-        start, real = space.part(clean.features[0]), space.real(space.part(views.features))
+        views = _Views(space, images, draws)
+        real = space.real(space.part(views.features))
         moved = [space.move(clean.code(0, views, to), start) for to in range(transformations)]
         change = space.part(views.features) - start
         predictions = {
@@ -52,13 +55,22 @@ def score_equivariance(
             "offset": space.real(start + change.roll(1, dims=1)),
         }
         for name, predicted in predictions.items():
-            similarity = torch.einsum("tnk,vnk->ntv", predicted, real)
-            order = similarity.argsort(dim=2, descending=True, stable=True)  # ties score chance
-            ranks = 1 + (order == torch.arange(transformations)[:, None]).byte().argmax(2)
-            figures = {"mrr": 1 / ranks, "hit1": ranks <= 1, "hit5": ranks <= 5}
-            figures["pre"] = (truth[order[:, :, 0]] - truth).square()
-            scores[family, name] = {key: x.float().mean().item() for key, x in figures.items()}
+            scores[family, name] = _rank(predicted, real, truth.to(real.device))
     return pd.DataFrame(scores).T.rename_axis(["family", "predictor"])
+
+
+def _rank(predicted: Tensor, real: Tensor, truth: Tensor) -> dict[str, float]:
+    """Both sets of vectors are (views, images, k), and `truth` has the label of each view."""
+    similarity = torch.einsum("tnk,vnk->ntv", predicted, real)
+    order = similarity.argsort(dim=2, descending=True, stable=True)  # ties score chance
+    is_true_view = order == torch.arange(len(real), device=order.device)[:, None]
+    ranks = 1 + is_true_view.byte().argmax(2)
+    return {
+        "mrr": (1 / ranks).mean().item(),
+        "hit1": (ranks <= 1).float().mean().item(),
+        "hit5": (ranks <= 5).float().mean().item(),
+        "pre": (truth[order[:, :, 0]] - truth).square().mean().item(),
+    }
 
 
 def ladder(kind: str) -> dict[str, Tensor]:
@@ -108,8 +120,8 @@ def score_group_laws(space: EquivariantSpace, images: Images) -> pd.DataFrame:
                 ends[name] = [space.predicted(views.walk(start, middle, p, adjust)) for p in paths]
             goals = torch.tensor([path[-1] for path in paths])
             for name, end in ends.items():
-                rung = torch.einsum("pnk,rnk->pnr", torch.stack(end), real).argmax(2)
-                image = (torch.stack(end) @ real[goals].mT).argmax(2)
+                rung = torch.einsum("pnk,rnk->pnr", torch.stack(end), real).argmax(2).cpu()
+                image = (torch.stack(end) @ real[goals].mT).argmax(2).cpu()
                 scores[kind, law, name] = {
                     "rungs off": (rung - goals[:, None]).abs().float().mean().item(),
                     "same image": (image == torch.arange(len(images))).float().mean().item(),
@@ -125,19 +137,18 @@ class _Views:
             raise InputError("The code must come from another image, so give two or more.")
         self.space, self.draws = space, draws
         chain, features = Augmentation(_CHAIN), []
-        for pixels in float_batches(images, space.run.settings.size):
+        for pixels in batches_for(space.run, images):
             drawn = [self._row(row, len(pixels)) for row in range(len(draws["crop"]))]
             made = (chain.apply(pixels, {name: each[name] for name in _CHAIN}) for each in drawn)
-            features.append(torch.stack([space.run.encode(view) for view in made]))
+            features.append(torch.stack([encode(space.run, view) for view in made]))
         self.features = torch.cat(features, dim=1)
 
     def code(self, source: int, other: "_Views", target: int) -> Tensor:
         """For each image, the code of the image before it, from a view here to one of `other`."""
         count = self.features.shape[1]
         first, second = self._row(source, count), other._row(target, count)
-        return self.space.code(self.features[source], other.features[target], first, second).roll(
-            1, 0
-        )
+        code = self.space.code(self.features[source], other.features[target], first, second)
+        return code.roll(1, 0)
 
     def walk(
         self, features: Tensor, rung: int, path: tuple[int, ...], adjust: Callable[[Tensor], Tensor]

@@ -1,15 +1,17 @@
 """How much of a transformation survives an autoencoder (the ABCD paper's §3.2)."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from stlkit.data import Images
-from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
-from stlkit.methods.samplers import stream
+from stlkit.evaluation.features import Encoder, batches_for, device_of, evaluating
 from stlkit.networks import Perceptual
+from stlkit.randomness import stream
 from stlkit.training import Run
 from stlkit.transforms import STUDIED, OneOf
 
@@ -19,12 +21,12 @@ NO_CHANGE = 0.005  # a distance of this order is rounding, such as more saturati
 
 @torch.no_grad()
 def measure_invariance(
-    run: Run, images: Images | Tensor, distance: str = "simclr", *, seed: int = 0
+    run: Encoder, images: Images | Tensor, distance: str = "simclr", *, seed: int = 0
 ) -> pd.DataFrame:
     """Apply each of the 13 transformations t to each image x, and compare the reconstructions.
 
     Args:
-        run: An autoencoder, A.
+        run: An autoencoder, A: a run, or any function from float images in [0, 1] to such images.
         images: Images that it was not trained on.
         distance: The network of the `Perceptual` distance, P.
         seed: Decides the transformations' parameters and the resampling.
@@ -37,14 +39,19 @@ def measure_invariance(
     """
     if len(images) < 2:
         raise InputError(f"The study needs two images or more; got {len(images)}.")
-    device = next(run.model.parameters()).device
+    if isinstance(run, Run):
+        run.reconstruct(torch.empty(0, 3, 8, 8))  # any other method's run is refused here
+    redraw: Any = run.model.reconstruct if isinstance(run, Run) else run
+    device = device_of(run)
     perceive, generator = Perceptual(distance).to(device), stream(seed, "study")
 
     def seen(pixels: Tensor) -> list[list[Tensor]]:
-        return [perceive.responses(x.to(device)) for x in (pixels, run.reconstruct(pixels))]
+        with evaluating():
+            redrawn = redraw(pixels).to(device)
+        return [perceive.responses(pixels), perceive.responses(redrawn)]
 
     gaps: dict[str, list[Tensor]] = {name: [] for name in STUDIED}
-    for batch in float_batches(images, run.settings.size):
+    for batch in batches_for(run, images):
         for x in batch.split(64):
             clean = seen(x)
             for name in STUDIED:
@@ -59,7 +66,7 @@ def measure_invariance(
     for name, parts in gaps.items():
         before, after = torch.cat(parts, dim=1).double().numpy()[:, picks].mean(2)
         ratio = after / np.where(before[0] > NO_CHANGE, before.clip(1e-12), np.nan)
-        rows[name] = _with_interval("f_norm", ratio) | _with_interval("f_unnorm", after)
+        rows[name] = {**_with_interval("f_norm", ratio), **_with_interval("f_unnorm", after)}
     return pd.DataFrame(rows).T.rename_axis("transformation").assign(distance=distance)
 
 

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from stlkit.data import Images
 from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
-from stlkit.evaluation.features import Encoder, features_of
+from stlkit.evaluation.features import Encoder, device_of, encode, size_of
+from stlkit.evaluation.probes import adam
 from stlkit.networks import mlp
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
@@ -50,7 +51,7 @@ def predict_transformations(
     if len(train) * rounds < 2 or len(test) == 0 or epochs < 1:
         raise InputError("The probes need two training pairs, a test image and one epoch or more.")
     generator = torch.Generator().manual_seed(seed)
-    size = encoder.settings.size if isinstance(encoder, Run) else train.size
+    size = size_of(encoder) or train.size
     chain = ["crop", "jitter", "grey", "flip", "blur"]
     if isinstance(encoder, Run) and "blur" not in encoder.settings.transformations:
         chain.remove("blur")
@@ -68,23 +69,25 @@ def predict_transformations(
     def examples(make: Callable[[Tensor], tuple[Tensor, ...]], of: Images, times: int) -> Examples:
         inputs, truths = [], []
         for _ in range(times):
-            for *views, truth in map(make, float_batches(of, size)):
-                both = [torch.from_numpy(features_of(encoder, view)).float() for view in views]
+            for *views, truth in map(make, float_batches(of, size, device_of(encoder))):
+                both = [encode(encoder, view).float() for view in views]
                 inputs.append(torch.cat(both, dim=1))
                 truths.append(truth)
-        return torch.cat(inputs), torch.cat(truths)
+        return torch.cat(inputs), torch.cat(truths).to(inputs[0].device)
 
     probe = _fit(examples(two_views, train, rounds), 8, F.mse_loss, epochs, generator)
     inputs, delta = examples(two_views, test, 2)
     scores: dict[str, float] = {}
     for suffix, errors in {"": probe(inputs) - delta, ", zero": delta}.items():
-        columns = {"crop": errors[:, :4], "colour": errors[:, 4:], "all": errors}
-        scores |= {name + suffix: part.square().mean().item() for name, part in columns.items()}
-    probe = _fit(
-        examples(one_change, train, rounds), len(TYPES), F.cross_entropy, epochs, generator
-    )
+        scores["crop" + suffix] = errors[:, :4].square().mean().item()
+        scores["colour" + suffix] = errors[:, 4:].square().mean().item()
+        scores["all" + suffix] = errors.square().mean().item()
+
+    known = examples(one_change, train, rounds)
+    probe = _fit(known, len(TYPES), F.cross_entropy, epochs, generator)
     inputs, types = examples(one_change, test, 2)
-    return pd.Series(scores | {"type": (probe(inputs).argmax(1) == types).float().mean().item()})
+    scores["type"] = (probe(inputs).argmax(1) == types).float().mean().item()
+    return pd.Series(scores)
 
 
 @torch.enable_grad()
@@ -99,9 +102,9 @@ def _fit(
     # Standardising is fair to untrained encoders, whose features barely vary about their mean.
     floor = 1e-3 * inputs.var(0).mean().item() + 1e-20
     probe.insert(0, nn.BatchNorm1d(inputs.shape[1], floor, momentum=None, affine=False))
-    optimizer = torch.optim.Adam(probe.parameters(), 1e-3, fused=True)
+    optimizer = adam(probe.to(inputs.device))
     for _ in range(epochs):
-        order = torch.randperm(len(inputs), generator=generator)
+        order = torch.randperm(len(inputs), generator=generator).to(inputs.device)
         for rows in order.tensor_split(max(1, len(order) // _BATCH)):
             optimizer.zero_grad()
             loss(probe(inputs[rows]), truth[rows]).backward()

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -66,6 +67,11 @@ def knn_probe(
     return float(classifier.fit(features, labels).score(test_features, test_labels))
 
 
+def adam(probe: torch.nn.Module) -> torch.optim.Optimizer:
+    weights = list(probe.parameters())
+    return torch.optim.Adam(weights, 1e-3, fused=weights[0].device.type in ("cpu", "cuda"))
+
+
 def _targets(images: Images, factor: str | None) -> pd.Series:
     """Class names rather than numbers, which two sources need not share; missing if unlabelled."""
     if factor is not None:
@@ -80,9 +86,9 @@ def _targets(images: Images, factor: str | None) -> pd.Series:
             "Sort them into one subfolder per class."
         )
     labels = pd.Series(images.labels.numpy())
-    return (
-        labels.map(dict(enumerate(images.classes))) if images.classes else labels.where(labels >= 0)
-    )
+    if images.classes:
+        return labels.map(dict(enumerate(images.classes)))
+    return labels.where(labels >= 0)
 
 
 def labelled_features(

@@ -73,7 +73,7 @@ def retrieve(codes: ContentCodes, rule: str = "across") -> Retrieval:
         itself = query[:, None] == gallery
         fits = _fits(codes, content, query, gallery, lenient=rule == "code") & ~itself
         query, itself, fits = (rows[fits.any(1)] for rows in (query, itself, fits))
-        similarity = (codes.vectors[query] @ codes.vectors[gallery].T).numpy()
+        similarity = (codes.vectors[query] @ codes.vectors[gallery].T).cpu().numpy()
         count = len(gallery) - (rule == "code")
         top = min(TOP, count)
         nearest = torch.from_numpy(np.where(itself, -np.inf, similarity)).topk(top).indices.numpy()

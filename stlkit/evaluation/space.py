@@ -1,22 +1,25 @@
 """Comparing φ's predictions with real views, the way that training does."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stlkit.data import Images
-from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
-from stlkit.methods.explicit import Explicit
-from stlkit.methods.stl import partner
+from stlkit.evaluation.features import Encoder, batches_for, encode, evaluating
+from stlkit.methods.labelled import WITH_LABELS, label_code
+from stlkit.methods.stl_loss import partner
 from stlkit.training import Run
 from stlkit.transforms import Augmentation
 from stlkit.transforms.labels import Drawn
 from stlkit.transforms.own import is_own
 
 _CALIBRATION_IMAGES = 1024
+OfTwo = Callable[[Tensor, Tensor], Tensor]
 
 
 class EquivariantSpace:
@@ -27,52 +30,65 @@ class EquivariantSpace:
     sets afresh, on training views of `images`. It uses no labels, and changes no weight.
 
     Args:
-        run: A run of STL, EquiMod, SEN or SIE.
+        run: A run of STL, EquiMod, SEN or SIE. Or the encoder of a model from your own loop.
         images: Four or more, of which the first 1,024 are used.
+        seed: Chooses their views.
+        code: For your own model, the map from two views' features to their code: `STLLoss.code`.
+        move: Its φ, from a code and features to features: `STLLoss.move`.
+        project: Its ``g_equi``. Without one, the features are compared as they are.
     """
 
-    @torch.no_grad()
-    def __init__(self, run: Run, images: Images, *, seed: int = 0) -> None:
-        if not isinstance(run.model, Explicit):
+    def __init__(
+        self,
+        run: Encoder,
+        images: Images,
+        *,
+        seed: int = 0,
+        code: OfTwo | None = None,
+        move: OfTwo | None = None,
+        project: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        self.run = run
+        self._model = _model_of(run)
+        self._has_labels = code is None and isinstance(self._model, WITH_LABELS)
+        self._code: Any = code or getattr(self._model, "code", None)
+        self._move: Any = move or getattr(self._model, "phi", None)
+        if self._move is None or not (self._code or self._has_labels):
+            what = f"A run of {run.settings.method}" if isinstance(run, Run) else "An encoder alone"
             raise InputError(
-                f"A run of {run.settings.method} has no φ. Use one of stl, equimod, sen or sie."
+                f"{what} has no φ. Use a run of stl, equimod, sen or sie, or pass code= and move=."
             )
         if len(images) < 4:
             raise InputError(f"The statistics need four images or more; got {len(images)}.")
-        self.run, self._model = run, run.model
-        self._device = next(run.model.parameters()).device
-        count = min(len(images), _CALIBRATION_IMAGES) // 2 * 2
-        pixels = torch.cat([*float_batches(images.pixels[:count], run.settings.size)])
-        chain = Augmentation([name for name in run.settings.transformations if not is_own(name)])
-        drawing = (count, run.settings.size, torch.Generator().manual_seed(seed))
-        first, second = (chain.sample(*drawing, aligned=self._model.aligned) for _ in range(2))
-        y1, y2 = (run.encode(chain.apply(pixels, draws)) for draws in (first, second))
-        code = self.code(y1, y2, first, second)
-        moved = self.move(partner(code) if self._model.aligned else code, self._model.moved(y1))
-        real = self._model.moved(y2)
-        predictor = [self._model.q["equi"]] if run.settings.base in ("byol", "simsiam") else []
-        self._real = self._calibrated([self._model.g_equi], real)
-        self._predicted = self._calibrated([self._model.g_equi, *predictor], moved)
-        self._means = moved.mean(0), real.mean(0)
+
+        real, moved = self._training_views(images, seed)
+        head = project or getattr(self._model, "g_equi", nn.Identity())
+        self._real = _calibrated(head, real)
+        if project is None and hasattr(self._model, "q"):  # BYOL's and SimSiam's predictor
+            head = nn.Sequential(self._model.g_equi, self._model.q["equi"])
+        self._predicted = _calibrated(head, moved)
+        self._real_mean, self._moved_mean = real.mean(0), moved.mean(0)
         self._ratio = (real.var(0).sum() / moved.var(0).sum().clamp(min=1e-12)).sqrt()
 
-    @torch.no_grad()
     def code(self, before: Tensor, after: Tensor, first: Drawn, second: Drawn) -> Tensor:
         """φ's code for two views: STL reads their features, and the others their draws."""
-        before, after = before.to(self._device), after.to(self._device)
-        return self._model.describe(before, after, first, second).cpu()
+        if self._has_labels:
+            return label_code(self._model.settings, first, second).to(before.device)
+        return self._call(self._code, before, after)
 
     def part(self, features: Tensor) -> Tensor:
         """What φ acts on: the second half of SIE's features, and all of any other method's."""
-        return self._model.moved(features)
+        return self._model.moved(features) if hasattr(self._model, "moved") else features
 
     def move(self, code: Tensor, features: Tensor) -> Tensor:
-        """φ(u, y)."""
-        return self.run.apply_transformation(code, features)
+        """φ(u, y). `code` has one row for each row of `features`, or a single row for all."""
+        code = torch.atleast_2d(code).expand(len(features), -1)
+        return self._call(self._move, code.to(features), features)
 
     def rescale(self, moved: Tensor) -> Tensor:
         """Outputs of φ, shifted and scaled to the mean and the total variance of real features."""
-        return (moved - self._means[0]) * self._ratio + self._means[1]
+        centred = moved.to(self._device) - self._moved_mean
+        return (centred * self._ratio + self._real_mean).to(moved.device)
 
     def real(self, features: Tensor) -> Tensor:
         """Unit vectors for the features of real views."""
@@ -82,13 +98,42 @@ class EquivariantSpace:
         """Unit vectors for outputs of φ."""
         return self._embed(self._predicted, moved)
 
-    @torch.no_grad()
-    def _embed(self, head: nn.Module, features: Tensor) -> Tensor:
-        rows = features.flatten(0, -2).to(self._device)
-        embedded = torch.cat([F.normalize(head(part), dim=1).cpu() for part in rows.split(4096)])
-        return embedded.unflatten(0, features.shape[:-1])
+    def _training_views(self, images: Images, seed: int) -> tuple[Tensor, Tensor]:
+        """The features of second views, and φ's predictions of them from the first."""
+        count = min(len(images), _CALIBRATION_IMAGES) // 2 * 2
+        pixels = torch.cat(list(batches_for(self.run, images.pixels[:count])))
+        chain = Augmentation()
+        if self._model is not None:
+            names = self._model.settings.transformations
+            chain = Augmentation([name for name in names if not is_own(name)])
+        aligned = not self._has_labels
+        generator = torch.Generator().manual_seed(seed)
+        first = chain.sample(count, pixels.shape[-1], generator, aligned=aligned)
+        second = chain.sample(count, pixels.shape[-1], generator, aligned=aligned)
+        y1 = encode(self.run, chain.apply(pixels, first))
+        y2 = encode(self.run, chain.apply(pixels, second))
+        self._device = y1.device
+        code = self.code(y1, y2, first, second)
+        return self.part(y2), self.move(partner(code) if aligned else code, self.part(y1))
 
-    def _calibrated(self, parts: list[nn.Module], features: Tensor) -> nn.Module:
-        head = deepcopy(nn.Sequential(*parts))
-        torch.optim.swa_utils.update_bn([features.to(self._device)], head)
-        return head.eval()
+    def _embed(self, head: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+        rows = self._call(head, features.flatten(0, -2))
+        return F.normalize(rows, dim=1).unflatten(0, features.shape[:-1])
+
+    def _call(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """On the model's device, a part at a time. The result goes to where the inputs were."""
+        parts = zip(*(rows.to(self._device).split(1024) for rows in inputs))
+        with evaluating():
+            return torch.cat([function(*part) for part in parts]).to(inputs[0].device)
+
+
+def _model_of(run: Encoder) -> Any:
+    return run.model if isinstance(run, Run) else None
+
+
+def _calibrated(head: Callable[[Tensor], Tensor], features: Tensor) -> Callable[[Tensor], Tensor]:
+    if not isinstance(head, nn.Module):
+        return head
+    head = deepcopy(head)
+    torch.optim.swa_utils.update_bn([features], head)
+    return head.eval()

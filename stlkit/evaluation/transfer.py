@@ -1,5 +1,6 @@
 """The linear evaluation of the STL paper's App. C."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 
 from stlkit.data import Task
 from stlkit.errors import InputError
-from stlkit.evaluation.features import Encoder
+from stlkit.evaluation.features import Encoder, device_of
 from stlkit.evaluation.probes import labelled_features
 
 
@@ -45,10 +46,19 @@ def linear_transfer(
     """
     if strengths < 1 or iterations < 1:
         raise InputError(f"strengths and iterations must be positive; got {strengths, iterations}.")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return sweep_penalties(encoder, task, np.logspace(-6, 5, strengths).tolist(), iterations)
+
+
+def sweep_penalties(
+    encoder: Encoder, task: Task, penalties: Sequence[float], iterations: int
+) -> Transfer:
+    """`linear_transfer`, with the penalties in the order in which to try them."""
+    device = device_of(encoder)
+    if device.type == "mps":  # it has no float64
+        device = torch.device("cpu")
     parts = labelled_features(encoder, task.train, task.validation, task.test)
     train, validation, test = (
-        (torch.tensor(x, dtype=torch.float32, device=device), torch.tensor(y, device=device))
+        (torch.tensor(x, dtype=torch.float32).to(device), torch.tensor(y).to(device))
         for x, y in parts
     )
 
@@ -61,7 +71,7 @@ def linear_transfer(
     classes = 1 + max(int(labels.max()) for _, labels in parts)
     weights = best = torch.zeros(train[0].shape[1] + 1, classes, device=device)
     scores: dict[float, float] = {}
-    for strength in np.logspace(-6, 5, strengths).tolist():
+    for strength in penalties:
         weights = fit_linear(*train, strength, weights, iterations)
         accuracy = score(weights, *validation)
         best = weights if accuracy > max(scores.values(), default=-1) else best

@@ -1,26 +1,35 @@
 """Every method has one line in this table."""
 
+from typing import Any
+
+from stlkit.errors import InputError, unknown
 from stlkit.methods.abcd import ABCD
 from stlkit.methods.autoencoder import Autoencoder
-from stlkit.methods.base import Method
 from stlkit.methods.drnet import DrNet
 from stlkit.methods.generator import FrozenCodeGenerator
 from stlkit.methods.implicit import ESSL, AugSelf
-from stlkit.methods.joint import JointEmbedding
+from stlkit.methods.invariant import Invariant
 from stlkit.methods.labelled import SEN, SIE, EquiMod
 from stlkit.methods.lord import LORD
+from stlkit.methods.method import Method
 from stlkit.methods.mlvae import MLVAE
-from stlkit.methods.variations import VariedSTL
-from stlkit.settings import BASES
+from stlkit.methods.stl import STL
+from stlkit.methods.stl_loss import STLLoss
+from stlkit.own import Own
+
+__all__ = ["METHODS", "Method", "STLLoss", "method_named", "name_of"]
 
 METHODS: dict[str, type[Method]] = {
-    **dict.fromkeys(BASES, JointEmbedding),
+    "simclr": Invariant,
+    "byol": Invariant,
+    "simsiam": Invariant,
+    "barlow": Invariant,
     "essl": ESSL,
     "augself": AugSelf,
     "sen": SEN,
     "equimod": EquiMod,
     "sie": SIE,
-    "stl": VariedSTL,
+    "stl": STL,
     "abcd": ABCD,
     "autoencoder": Autoencoder,
     "generator": FrozenCodeGenerator,
@@ -28,3 +37,25 @@ METHODS: dict[str, type[Method]] = {
     "drnet": DrNet,
     "mlvae": MLVAE,
 }
+
+
+def name_of(method: Any) -> str:
+    """The name under which a run stores a method. A reader's own class travels with its name."""
+    if isinstance(method, str):
+        return method
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        raise InputError(
+            f"A method is a name, or a subclass of stlkit.Method (the class itself); got "
+            f"{repr(method)[:80]}."
+        )
+    if method.__name__ in METHODS:
+        raise InputError(f"stlkit has a method {method.__name__!r}. Give your class another name.")
+    return Own(method.__name__, method)
+
+
+def method_named(name: str) -> type[Method]:
+    if isinstance(name, Own):
+        return name.value
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    return METHODS[name]

@@ -1,33 +1,71 @@
 """ABCD: spread each domain over the sphere, and let a few transformations align the domains."""
 
-from collections.abc import Callable
+from collections.abc import Set
 
 import torch
 from torch import Generator, Tensor
 
 from stlkit.data import Images
+from stlkit.data.samplers import Sampler, shuffled_batches
+from stlkit.errors import InputError
 from stlkit.losses import domain_info_nce
-from stlkit.methods.base import Batch, Draws, Method, Terms
-from stlkit.methods.samplers import shuffled_batches
+from stlkit.methods.bases import Terms
+from stlkit.methods.method import Batch, Draws, Method
+from stlkit.methods.scales import ABCD_DATA, ABCD_SCALE
 from stlkit.networks.content import CodeEncoder, code_encoder
+from stlkit.options import flag, names, number, one_of, whole
+from stlkit.settings import Recipe, Settings
 from stlkit.transforms import OneOf
 
 
 class ABCD(Method):
-    needs_domains = grouped = True
+    options = {
+        "pretrained": flag(True),
+        "content_width": whole(128),
+        "transformations": names("blur", "high_contrast", "high_saturation"),
+        "negatives": one_of("domain", "random"),
+        "images_per_domain": whole(32, least=2),
+        "temperature": number(0.3, positive=True),
+    }
+    scale = ABCD_SCALE
+    recipe = Recipe(
+        paper={"batch_size": 512, "learning_rate": 1e-3, "schedule": "thirds"},
+        colab={"epochs": 200},  # the whole schedule fits a sitting
+        small={
+            "encoder": "small",
+            "pretrained": False,
+            "content_width": 64,
+            "learning_rate": 8e-3,
+            "weight_decay": 0.1,
+        },
+        cpu={"images_per_domain": 64},
+        smoke={"encoder": "tiny", "images_per_domain": 8},
+    )
+    presets = {
+        # The authors' later code, but with supervised ImageNet weights where it has MoCo's.
+        "code": {
+            "encoder": "resnet50",
+            "transformations": ("blur", "high_contrast", "high_saturation", "crop"),
+            "batch_size": 128,
+            "temperature": 0.2,
+            "learning_rate": 1e-4,
+        },
+        "smallnorb": {"temperature": 0.2},
+        "celeba": {"temperature": 0.1, "batch_size": 128, "images_per_domain": 8},
+    }
+    default_data = ABCD_DATA
+    two_views = False
+    needs_domains = True
+    grouped = True
 
     def build_encoder(self) -> CodeEncoder:
         settings = self.settings
         return code_encoder(settings.encoder, settings.size, settings.content_width, unit=True)
 
-    def prepare(self) -> None:
-        if self.settings.pretrained:
-            self.encoder.start_from_imagenet(self.settings.encoder)
-
     def build_augmentation(self) -> OneOf | None:
         return OneOf(self.settings.transformations) if self.settings.transformations else None
 
-    def sampler(self, images: Images) -> Callable[[int], Tensor]:
+    def sampler(self, images: Images) -> Sampler:
         if self.settings.negatives == "random":  # Table 2: groups that ignore the domains
             return shuffled_batches(len(images), self.settings.batch_size, self.settings.seed)
         return super().sampler(images)
@@ -51,3 +89,8 @@ class ABCD(Method):
         copy = (indices[:, None] == indices).tril(-1).sum(1)
         loss = domain_info_nce(clean, positive, group * size + copy, self.settings.temperature)
         return {"loss": loss, "contrast": loss}, clean
+
+    @classmethod
+    def check(cls, settings: Settings, given: Set[str]) -> None:
+        if any(map(callable, settings.transformations)):
+            raise InputError("abcd takes transformations by name only. Functions need stl.")

@@ -3,25 +3,48 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stlkit.data.images import Summary
-from stlkit.methods.base import Batch, Terms
-from stlkit.methods.generative import Generative
-from stlkit.networks.content import CodeEncoder, lord_encoder
+from stlkit.methods.bases import Terms
+from stlkit.methods.method import Batch, Method
+from stlkit.methods.scales import ABCD_DATA, ABCD_SCALE
+from stlkit.networks.backbones import encoder_option
+from stlkit.networks.content import CodeEncoder, code_encoder, lord_encoder
 from stlkit.networks.generator import Generator
-from stlkit.settings import Settings
+from stlkit.options import whole, widths
+from stlkit.settings import Recipe
 
 
-class Autoencoder(Generative):
-    def __init__(self, settings: Settings, data: Summary) -> None:
-        super().__init__(settings, data)
-        self.decoder = Generator(settings.size, settings.decoder, settings.content_width, 0)
-        # Ten layers with no norm: at PyTorch's default scale, the image fades out on its way.
-        for layer in (*self.encoder.modules(), *self.decoder.start):
-            if isinstance(layer, nn.Linear | nn.Conv2d):
-                nn.init.kaiming_normal_(layer.weight, a=0.01)
+class Autoencoder(Method):
+    options = {
+        "encoder": encoder_option("lord"),
+        "content_width": whole(128),
+        "decoder": widths(256, 256, 256, 256, 256, 64),
+    }
+    scale = ABCD_SCALE
+    recipe = Recipe(
+        paper={"batch_size": 128, "learning_rate": 3e-4},
+        small={"decoder": (64, 32, 16, 16, 8), "learning_rate": 1e-3},
+        # It is no one's rival, and draws better for its time with small batches.
+        cpu={"batch_size": 32, "steps": 3000},
+        quick={"batch_size": 32, "steps": 500},
+        smoke={"decoder": (8, 8, 8, 8, 8)},
+    )
+    default_data = ABCD_DATA
+    two_views = False
 
     def build_encoder(self) -> CodeEncoder:
-        return lord_encoder(self.settings.size, self.settings.content_width, self.settings.decoder)
+        settings = self.settings
+        if settings.encoder == "lord":
+            return lord_encoder(settings.size, settings.content_width, settings.decoder)
+        return code_encoder(settings.encoder, settings.size, settings.content_width)
+
+    def build(self) -> None:
+        settings = self.settings
+        self.decoder = Generator(settings.size, settings.decoder, settings.content_width, 0)
+        # Ten layers with no norm: at PyTorch's default scale, the image fades out on its way.
+        unnormed = list(self.encoder.modules()) if settings.encoder == "lord" else []
+        for layer in (*unnormed, *self.decoder.start):
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, a=0.01)
 
     def reconstruct(self, pixels: Tensor) -> Tensor:
         return self.decoder(self.encoder(pixels))

@@ -5,34 +5,57 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from stlkit.data.images import Summary
-from stlkit.methods.base import Batch, Terms
-from stlkit.methods.generative import Translator
+from stlkit.methods.bases import Terms
+from stlkit.methods.method import Batch, Method
 from stlkit.methods.optimisation import make_optimizer
+from stlkit.methods.scales import ABCD_DATA, ABCD_SCALE
+from stlkit.networks.backbones import encoder_option
+from stlkit.networks.content import code_encoder
 from stlkit.networks.dcgan import DCGANDecoder, DCGANEncoder
-from stlkit.settings import Settings
+from stlkit.options import whole, widths
+from stlkit.settings import Recipe
 
 _ADVERSARIAL_WEIGHT = 1e-4
 
 
-class DrNet(Translator):
+class DrNet(Method):
+    options = {
+        "encoder": encoder_option("dcgan"),  # of the pose; the domain's must mirror the decoder
+        "decoder": widths(512, 256, 128, 64),
+        "content_width": whole(10),
+        "domain_width": whole(128),
+        "images_per_domain": whole(4, least=2),
+    }
+    scale = ABCD_SCALE
+    recipe = Recipe(
+        paper={"batch_size": 100, "learning_rate": 2e-3, "schedule": "constant"},
+        small={"decoder": (64, 32, 16), "domain_width": 32},
+        smoke={"decoder": (8, 8, 8)},
+    )
+    default_data = ABCD_DATA
+    two_views = False
+    needs_domains = True
     grouped = True
 
-    def __init__(self, settings: Settings, data: Summary) -> None:
-        super().__init__(settings, data)
+    def build_encoder(self) -> nn.Module:
+        settings = self.settings
+        if settings.encoder == "dcgan":
+            return DCGANEncoder(settings.size, settings.decoder, settings.content_width)
+        return code_encoder(settings.encoder, settings.size, settings.content_width)
+
+    def build(self) -> None:
+        settings = self.settings
         size, channels, pose = settings.size, settings.decoder, settings.content_width
         self.domain_encoder = DCGANEncoder(size, channels, settings.domain_width)
         self.decoder = DCGANDecoder(size, channels, pose + settings.domain_width, skips=True)
         hidden = [nn.Linear(2 * pose, 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU()]
         self.critic = nn.Sequential(*hidden, nn.Linear(100, 1))
 
-    def build_encoder(self) -> DCGANEncoder:
-        return DCGANEncoder(self.settings.size, self.settings.decoder, self.settings.content_width)
-
     def optimizers(self) -> list[torch.optim.Optimizer]:
         players = [p for name, p in self.named_parameters() if not name.startswith("critic.")]
         return [
-            make_optimizer(each, self.settings) for each in (players, [*self.critic.parameters()])
+            make_optimizer(players, self.settings),
+            make_optimizer(list(self.critic.parameters()), self.settings),
         ]
 
     def translate(self, pixels: Tensor, like: Tensor, labels: Tensor) -> Tensor:
@@ -40,8 +63,8 @@ class DrNet(Translator):
         return self.decoder(torch.cat([domain, self.encoder(pixels)], dim=1), skips)
 
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
-        (x,), size = batch.views, self.settings.images_per_domain
-
+        (x,) = batch.views
+        size = self.settings.images_per_domain
         places = torch.arange(len(x), device=x.device).view(-1, size)
         last, spare = places.roll(1, 1).flatten(), places.roll(2, 1).flatten()
         other = last.where(batch.indices[last] != batch.indices, spare)  # small domains repeat
@@ -67,11 +90,16 @@ class DrNet(Translator):
         undecided = _cross_entropy(verdict, 0.5)
 
         loss = error + agreement + _ADVERSARIAL_WEIGHT * undecided + critic
-        terms = {"reconstruction": error, "agreement": agreement}
-        return {"loss": loss, **terms, "undecided": undecided, "critic": critic}, pose
+        terms = {
+            "loss": loss,
+            "reconstruction": error,
+            "agreement": agreement,
+            "undecided": undecided,
+            "critic": critic,
+        }
+        return terms, pose
 
 
 def _cross_entropy(logits: Tensor, target: float) -> Tensor:
-    return F.binary_cross_entropy_with_logits(
-        logits.float(), torch.full_like(logits, target).float()
-    )
+    logits = logits.float()
+    return F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, target))

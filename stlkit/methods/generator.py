@@ -3,48 +3,81 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from stlkit.data.images import Summary
 from stlkit.errors import InputError
-from stlkit.methods.base import Batch, Method, Terms
-from stlkit.methods.generative import Translator, free_codes
+from stlkit.methods.bases import Terms
+from stlkit.methods.lord import GENERATOR_OPTIONS
+from stlkit.methods.method import Batch, Method
+from stlkit.methods.optimisation import optimizers_with_codes
+from stlkit.methods.scales import ABCD_DATA, ABCD_SCALE
 from stlkit.networks.content import CodeEncoder, code_encoder
-from stlkit.networks.generator import Generator
+from stlkit.networks.generator import Generator, free_codes
 from stlkit.networks.perceptual import Perceptual
-from stlkit.settings import Settings
+from stlkit.settings import Recipe, Settings
+
+
+def weights_hash(network: torch.nn.Module, salt: str = "") -> str:
+    digest = hashlib.sha256(salt.encode())
+    for tensor in network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def on_frozen_code(settings: Settings, source: Method, overridden: Collection[str]) -> Settings:
     """The settings with the encoder of `source`, and a hash that tells it from any other."""
-    theirs, digest = source.settings, hashlib.sha256()
+    theirs = source.settings
     if "size" in overridden and settings.size != theirs.size:
         raise InputError(f"The frozen run sees images of {theirs.size} px. Leave size out.")
-    for tensor in source.encoder.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    shape = {"encoder": theirs.encoder, "size": theirs.size, "content_width": theirs.content_width}
-    return replace(settings, **shape, frozen_hash=digest.hexdigest()[:16])  # type: ignore[arg-type]
+    changes: dict[str, Any] = {
+        "encoder": theirs.encoder,
+        "size": theirs.size,
+        "content_width": theirs.content_width,
+        "frozen_hash": weights_hash(source.encoder),
+    }
+    return replace(settings, **changes)
 
 
-class FrozenCodeGenerator(Translator):
-    def __init__(self, settings: Settings, data: Summary) -> None:
-        super().__init__(settings, data)
-        self.domains = free_codes(data.classes, settings.domain_width)
-        widths = (settings.content_width, settings.domain_width)
-        self.decoder = Generator(settings.size, settings.decoder, *widths)
+class FrozenCodeGenerator(Method):
+    options = {"frozen_hash": "", **GENERATOR_OPTIONS}
+    fixed_options = frozenset({"frozen_hash", "encoder", "pretrained", "content_width"})
+    scale = ABCD_SCALE
+    recipe = Recipe(
+        paper={"batch_size": 128, "learning_rate": 3e-4},
+        small={
+            "decoder": (64, 32, 16, 16, 16),
+            "domain_width": 32,
+            "learning_rate": 8e-3,
+            "code_learning_rate": 0.05,
+        },
+        # It is no one's rival, and draws better for its time with small batches.
+        cpu={"batch_size": 16, "steps": 3000},
+        quick={"batch_size": 16, "steps": 900},
+        smoke={"decoder": (8, 8, 8, 8, 8)},
+    )
+    default_data = ABCD_DATA
+    two_views = False
+    needs_domains = True
 
     def build_encoder(self) -> CodeEncoder:
         settings = self.settings
         encoder = code_encoder(settings.encoder, settings.size, settings.content_width, unit=True)
         return encoder.requires_grad_(False)
 
+    def build(self) -> None:
+        settings = self.settings
+        content, domain = settings.content_width, settings.domain_width
+        self.domains = free_codes(self.data.classes, domain)
+        self.decoder = Generator(settings.size, settings.decoder, content, domain)
+
     def prepare(self) -> None:
         self.distance = Perceptual(self.settings.distance)
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        return self.two_optimizers([self.decoder], [self.domains])
+        return optimizers_with_codes([self.decoder], [self.domains], self.settings)
 
     def before_step(self, step: int) -> None:
         self.encoder.eval()  # its batch statistics are frozen too

@@ -6,51 +6,80 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlkit.data.images import Summary
-from stlkit.methods.base import Batch, Draws, Terms
-from stlkit.methods.generative import Translator, free_codes
-from stlkit.methods.optimisation import learning_rate_scale
+from stlkit.methods.bases import Terms
+from stlkit.methods.method import Batch, Draws, Method
+from stlkit.methods.optimisation import learning_rate_scale, optimizers_with_codes
+from stlkit.methods.scales import ABCD_DATA, ABCD_SCALE
 from stlkit.networks.content import CodeEncoder, code_encoder
-from stlkit.networks.generator import Generator
+from stlkit.networks.generator import Generator, free_codes
 from stlkit.networks.perceptual import Perceptual
-from stlkit.settings import Settings
+from stlkit.options import flag, number, one_of, whole, widths
+from stlkit.settings import Recipe
 
 _DECAY, _MATCH = 1e-4, 10  # the weights of the content code's length, and of predicting the codes
 _SECOND_RATE, _LAST_RATE = 1 / 3, 1 / 30  # 1e-4 and 1e-5, as fractions of the generator's 3e-4
 
+GENERATOR_OPTIONS = {
+    "decoder": widths(256, 256, 256, 256, 256, 64),
+    "content_width": whole(128),
+    "domain_width": whole(256),
+    "distance": one_of("vgg16", "resnet18", "simclr"),
+    "code_learning_rate": number(3e-3, positive=True),
+}
 
-class LORD(Translator):
+
+class LORD(Method):
+    options = {"pretrained": flag(True), **GENERATOR_OPTIONS}
+    scale = ABCD_SCALE
+    recipe = Recipe(
+        paper={"batch_size": 128, "learning_rate": 3e-4},
+        small={
+            "encoder": "small",
+            "pretrained": False,
+            "decoder": (64, 32, 16, 16, 8),
+            "content_width": 32,
+            "domain_width": 32,
+            "code_learning_rate": 0.2,
+        },
+        # Each of the two stages is as long as a run of ABCD.
+        cpu={"steps": 3000},
+        quick={"steps": 600},
+        smoke={"steps": 24, "encoder": "tiny", "decoder": (8, 8, 8, 8, 8)},
+    )
+    default_data = ABCD_DATA
+    two_views = False
+    needs_domains = True
     stages = 2
-
-    def __init__(self, settings: Settings, data: Summary) -> None:
-        super().__init__(settings, data)
-        self.contents = free_codes(data.count, settings.content_width)
-        self.domains = free_codes(data.classes, settings.domain_width)
-        self.domain_encoder = code_encoder(settings.encoder, settings.size, settings.domain_width)
-        widths = (settings.content_width, settings.domain_width)
-        self.decoder = Generator(settings.size, settings.decoder, *widths)
-        self.stage_length, self.first_stage = ((settings.steps or 0) + 1) // 2, True
 
     def build_encoder(self) -> CodeEncoder:
         return code_encoder(self.settings.encoder, self.settings.size, self.settings.content_width)
 
+    def build(self) -> None:
+        settings = self.settings
+        content, domain = settings.content_width, settings.domain_width
+        self.contents = free_codes(self.data.count, content)
+        self.domains = free_codes(self.data.classes, domain)
+        self.domain_encoder = code_encoder(settings.encoder, settings.size, domain)
+        self.decoder = Generator(settings.size, settings.decoder, content, domain)
+        self.stage_length = ((settings.steps or 0) + 1) // 2
+        self.first_stage = True
+
     def prepare(self) -> None:
         self.distance = Perceptual(self.settings.distance)
         if self.settings.pretrained:
-            for encoder in (self.encoder, self.domain_encoder):
-                encoder.start_from_imagenet(self.settings.encoder)
+            self.encoder.load_pretrained()
+            self.domain_encoder.load_pretrained()
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        return self.two_optimizers(
-            [self.decoder, self.encoder, self.domain_encoder], [self.contents, self.domains]
-        )
+        networks = [self.decoder, self.encoder, self.domain_encoder]
+        return optimizers_with_codes(networks, [self.contents, self.domains], self.settings)
 
     def learning_rate_scale(self, step: int) -> float:
         stage, step = divmod(step, self.stage_length)
-        fall = learning_rate_scale(
-            step, replace(self.settings, steps=self.stage_length), self.data.count
-        )
-        return _LAST_RATE + ((_SECOND_RATE if stage else 1) - _LAST_RATE) * fall
+        one_stage = replace(self.settings, steps=self.stage_length)
+        fall = learning_rate_scale(step, one_stage, self.data.count)
+        start = _SECOND_RATE if stage else 1
+        return _LAST_RATE + (start - _LAST_RATE) * fall
 
     def before_step(self, step: int) -> None:
         self.first_stage = step < self.stage_length

@@ -1,13 +1,16 @@
 """ML-VAE (Bouchacourt et al., 2018): a VAE in which the images of a domain share one code."""
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
-from stlkit.data.images import Summary
-from stlkit.methods.base import Batch, Draws, Terms
-from stlkit.methods.generative import Translator
+from stlkit.methods.bases import Terms
+from stlkit.methods.method import Batch, Draws, Method
+from stlkit.methods.scales import ABCD_DATA, ABCD_SCALE
+from stlkit.networks.backbones import encoder_option
+from stlkit.networks.content import code_encoder
 from stlkit.networks.dcgan import DCGANDecoder, DCGANEncoder
-from stlkit.settings import Settings
+from stlkit.options import whole, widths
+from stlkit.settings import Recipe
 
 
 def product_of_gaussians(mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,41 +23,64 @@ def _divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
     return (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
 
 
-class MLVAE(Translator):
+class MLVAE(Method):
+    options = {
+        "encoder": encoder_option("dcgan"),  # of the content
+        "decoder": widths(512, 256, 128, 64),
+        "content_width": whole(10),
+        "domain_width": whole(10),
+        "images_per_domain": whole(8, least=2),
+    }
+    scale = ABCD_SCALE
+    recipe = Recipe(
+        paper={"optimizer": "adamw", "learning_rate": 1e-3, "schedule": "constant"},
+        small={"decoder": (64, 32, 16)},
+        smoke={"decoder": (8, 8, 8)},
+    )
+    default_data = ABCD_DATA
+    two_views = False
+    needs_domains = True
     grouped = True
+    loss_scale = 2.0**7  # its loss is a sum over the pixels
 
-    def __init__(self, settings: Settings, data: Summary) -> None:
-        super().__init__(settings, data)
+    def build_encoder(self) -> nn.Module:
+        settings = self.settings
+        if settings.encoder == "dcgan":
+            return DCGANEncoder(settings.size, settings.decoder, settings.content_width, True)
+        return code_encoder(settings.encoder, settings.size, settings.content_width, gaussian=True)
+
+    def build(self) -> None:
+        settings = self.settings
         size, channels = settings.size, settings.decoder
         self.domain_encoder = DCGANEncoder(size, channels, settings.domain_width, gaussian=True)
         width = settings.content_width + settings.domain_width
         self.decoder = DCGANDecoder(size, channels, width, skips=False)
 
-    def build_encoder(self) -> DCGANEncoder:
-        settings = self.settings
-        return DCGANEncoder(settings.size, settings.decoder, settings.content_width, gaussian=True)
-
     def draw(self, count: int, generator: Generator) -> Draws:
-        widths = {"content": self.settings.content_width, "domain": self.settings.domain_width}
-        return [{name: torch.randn(count, w, generator=generator) for name, w in widths.items()}]
+        content = torch.randn(count, self.settings.content_width, generator=generator)
+        domain = torch.randn(count, self.settings.domain_width, generator=generator)
+        return [{"content": content, "domain": domain}]
 
     def translate(self, pixels: Tensor, like: Tensor, labels: Tensor) -> Tensor:
         return self.decoder(torch.cat([self.encoder(pixels), self.domain_encoder(like)], dim=1))
 
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
-        (x,), (noise,), size = batch.views, batch.draws, self.settings.images_per_domain
-        own = self.encoder.layers(x)[-1].float().chunk(2, dim=1)
-        evidence = self.domain_encoder.layers(x)[-1].float().unflatten(0, (-1, size))
-        shared = product_of_gaussians(*evidence.chunk(2, dim=2))
+        (x,) = batch.views
+        (noise,) = batch.draws
+        size = self.settings.images_per_domain
+        mean, log_variance = self.encoder.outputs(x).float().chunk(2, dim=1)
+        evidence = self.domain_encoder.outputs(x).float().unflatten(0, (-1, size))
+        group_mean, group_log_variance = product_of_gaussians(*evidence.chunk(2, dim=2))
 
-        content = own[0] + (own[1] / 2).exp() * noise["content"]
-        domain = shared[0] + (shared[1] / 2).exp() * noise["domain"][::size]  # one draw a group
+        content = mean + (log_variance / 2).exp() * noise["content"]
+        group_noise = noise["domain"][::size]  # one draw for each group
+        domain = group_mean + (group_log_variance / 2).exp() * group_noise
         drawn = self.decoder(torch.cat([content, domain.repeat_interleave(size, dim=0)], dim=1))
 
         # The negative evidence lower bound, per image. A group's code is paid for once.
         terms = {
             "reconstruction": (drawn.float() - x).square().sum() / len(x),
-            "content": _divergence(*own) / len(x),
-            "domain": _divergence(*shared) / len(x),
+            "content": _divergence(mean, log_variance) / len(x),
+            "domain": _divergence(group_mean, group_log_variance) / len(x),
         }
-        return {"loss": torch.stack([*terms.values()]).sum(), **terms}, own[0]
+        return {"loss": torch.stack(list(terms.values())).sum(), **terms}, mean

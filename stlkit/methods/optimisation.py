@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stlkit.settings import Settings
 
@@ -22,6 +23,17 @@ def make_optimizer(parameters: Sequence[Tensor], settings: Settings) -> torch.op
         return sgd
     betas = (0.5, 0.999) if settings.optimizer == "adam" else (0.9, 0.999)
     return torch.optim.AdamW(parameters, rate, betas, weight_decay=decay, fused=fused)
+
+
+def optimizers_with_codes(
+    networks: list[nn.Module], codes: list[nn.Module], settings: Settings
+) -> list[torch.optim.Optimizer]:
+    """Free codes are updated far less often than weights, and get a rate of their own."""
+    for_codes = replace(settings, learning_rate=settings.code_learning_rate)
+    return [
+        make_optimizer(list(nn.ModuleList(networks).parameters()), settings),
+        make_optimizer(list(nn.ModuleList(codes).parameters()), for_codes),
+    ]
 
 
 def learning_rate_scale(step: int, settings: Settings, images: int) -> float:

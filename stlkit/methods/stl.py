@@ -1,55 +1,79 @@
 """STL (Yu et al., 2024): learn transformations from pairs of views, without their labels."""
 
-import torch
-from torch import Tensor, nn
+from collections.abc import Set
+from functools import partial
 
-from stlkit.methods.base import Batch
-from stlkit.methods.explicit import Explicit
-from stlkit.methods.joint import Pairs
-from stlkit.networks import Hypernetwork, mlp
+from torch import Tensor
+
+from stlkit.errors import InputError
+from stlkit.methods import sharp
+from stlkit.methods.bases import Pairs, Terms
+from stlkit.methods.method import Batch, Method
+from stlkit.methods.scales import STL_PRESETS
+from stlkit.methods.stl_loss import STLLoss, partner
+from stlkit.methods.targets import TARGETS, aligned_chain, check_shared
+from stlkit.options import number, widths
+from stlkit.settings import Recipe, Settings
 from stlkit.transforms import Augmentation
-from stlkit.transforms.labels import WIDTHS, Drawn
+
+__all__ = ["STL", "partner"]
+
+CODE_OPTIONS = {
+    "code_layers": widths(512, 512, 128),
+    "code_projector": widths(512, 512, 128),
+    "equi_weight": number(1.0),
+    "trans_weight": number(0.2),
+}
 
 
-def partner(rows: Tensor) -> Tensor:
-    """Swap rows 0 and 1, 2 and 3, and so on."""
-    return rows.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-
-
-class STL(Explicit):
+class STL(Method):
+    options = {"targets": TARGETS, "inv_weight": number(1.0), **CODE_OPTIONS, **sharp.OPTIONS}
+    recipe = Recipe(
+        small={"code_layers": (256, 256, 32), "code_projector": (128, 128, 32)},
+        smoke={"code_layers": (32, 8), "code_projector": (16, 8)},
+    )
+    presets = {**STL_PRESETS, "sharp": sharp.PRESET}
+    on_a_base = True
     aligned = True
 
+    criterion: STLLoss
+
     def build_augmentation(self) -> Augmentation:
-        names, targets = self.settings.transformations, set(self.settings.targets)
-        if "jitter" in targets:  # the authors' training shares grey with it
-            targets.add("grey")
-        return Augmentation(names, shared=[n for n in names if n in targets or n not in WIDTHS])
+        return aligned_chain(self.settings)
 
-    def build_heads(self, width: int) -> None:
-        settings, code_width = self.settings, self.settings.code_layers[-1]
-        self.g_inv = self.projector(width, settings.projector)
-        self.g_equi = self.projector(width, settings.projector)
-        self.g_trans = self.projector(code_width, settings.code_projector)
-        self.f_T, self.phi = self.build_code_networks(width)
+    def build(self) -> None:
+        settings = self.settings
+        criterion = STLLoss(
+            self.encoder.width,
+            projector=settings.projector,
+            code_layers=settings.code_layers,
+            code_projector=settings.code_projector,
+            inv_weight=settings.inv_weight,
+            equi_weight=settings.equi_weight,
+            trans_weight=settings.trans_weight,
+        )
+        self.adopt(criterion)
 
-    def build_code_networks(self, width: int) -> tuple[nn.Module, nn.Module]:
-        layers = self.settings.code_layers
-        return mlp(2 * width, layers), Hypernetwork(layers[-1], width)
-
-    def code(self, before: Tensor, after: Tensor) -> Tensor:
-        """The transformation code of two views' features (Eq. 5)."""
-        return self.f_T(torch.cat([before, after], dim=1))
-
-    def describe(self, before: Tensor, after: Tensor, first: Drawn, second: Drawn) -> Tensor:
-        return self.code(before, after)
+    def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
+        y1, y2 = map(self.encoder, batch.views)
+        return self.criterion(y1, y2, score=partial(self.base.losses, self, batch)), y1
 
     def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Pairs:
-        codes = torch.cat([self.code(y1, y2), self.code(y2, y1)])
-        return {
-            # Eq. 11: the two views of an image agree.
-            "inv": (self.g_inv(y1), self.g_inv(y2)),
-            # Eq. 12: the partner's code carries each view to the other.
-            "equi": self.equi_pair(partner(codes), y1, y2),
-            # Eq. 13: partners have the same code.
-            "trans": (self.g_trans(codes[0::2]), self.g_trans(codes[1::2])),
-        }
+        return self.criterion.pairs(y1, y2)
+
+    def code(self, before: Tensor, after: Tensor) -> Tensor:
+        return self.criterion.code(before, after)
+
+    @classmethod
+    def check(cls, settings: Settings, given: Set[str]) -> None:
+        check_shared(settings)
+        if sharp.is_varied(settings) and settings.base != "simclr":
+            raise InputError(
+                f"The preset 'sharp' and its settings ({', '.join(sharp.OPTIONS)}) are for stl on "
+                "its usual base, simclr."
+            )
+        sharp.check(settings)
+
+    @classmethod
+    def variant(cls, settings: Settings) -> type[Method]:
+        return sharp.SharpSTL if sharp.is_varied(settings) else cls

@@ -1,14 +1,16 @@
 """Encoders that end in a short code: E in the ABCD paper."""
 
+import math
+from collections import OrderedDict
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stlkit.devices import laid_out
 from stlkit.errors import InputError
-from stlkit.networks.convolution import use_short_convolutions
-from stlkit.networks.encoders import CONVOLUTIONS, convolutions
+from stlkit.networks.backbones import is_foreign
+from stlkit.networks.encoders import CONVOLUTIONS, Encoder, convolutions
 from stlkit.networks.pretrained import load_imagenet_weights
 
 
@@ -23,32 +25,50 @@ def coarsest_side(size: int, halvings: int) -> int:
 
 
 class CodeEncoder(nn.Module):
-    """Maps float images in [0, 1], as they are, to (N, width) codes; with `unit`, of length 1."""
+    """Maps float images in [0, 1], as they are, to (N, width) codes; with `unit`, of length 1.
 
-    def __init__(self, backbone: nn.Module, width: int, unit: bool = False) -> None:
+    The backbone may have more outputs than that, such as a Gaussian's variances after its means.
+    """
+
+    def __init__(self, name: str, backbone: nn.Module, width: int, unit: bool = False) -> None:
         super().__init__()
-        self.backbone, self.width, self.unit = backbone, width, unit
-        use_short_convolutions(backbone)
+        self.name, self.backbone, self.width, self.unit = name, backbone, width, unit
+
+    def outputs(self, pixels: Tensor) -> Tensor:
+        return self.backbone(pixels if is_foreign(self.name) else laid_out(pixels))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        code = self.backbone(pixels.contiguous(memory_format=torch.channels_last))
+        code = self.outputs(pixels)[:, : self.width]
         return F.normalize(code.float(), dim=1) if self.unit else code
 
-    def start_from_imagenet(self, name: str) -> None:
-        load_imagenet_weights(self.backbone, name, "pretrained=False")
+    def load_pretrained(self) -> None:
+        if isinstance(features := getattr(self.backbone, "features", None), Encoder):
+            features.load_pretrained()
+        else:
+            load_imagenet_weights(self.backbone, self.name, "pretrained=False")
 
 
-def code_encoder(name: str, size: int, width: int, unit: bool = False) -> CodeEncoder:
-    """A ResNet, or a small encoder. That one is not pooled, since pose is where things are."""
-    if name not in CONVOLUTIONS:
+def code_encoder(
+    name: str, size: int, width: int, unit: bool = False, gaussian: bool = False
+) -> CodeEncoder:
+    """An encoder with a linear layer on top. A small one is not pooled, to keep the pose."""
+    outputs = 2 * width if gaussian else width
+    backbone: nn.Module
+    if is_foreign(name):
+        features = Encoder(name, size)
+        backbone = nn.Sequential(
+            OrderedDict(features=features, fc=nn.Linear(features.width, outputs))
+        )
+    elif name in CONVOLUTIONS:
+        layers, channels = convolutions(name)
+        for _, stride in CONVOLUTIONS[name]:
+            size = math.ceil(size / stride)
+        backbone = nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * size**2, outputs))
+    else:
         from torchvision.models import get_model
 
-        return CodeEncoder(get_model(name, num_classes=width), width, unit)
-    layers, channels = convolutions(name)
-    for _, stride in CONVOLUTIONS[name]:
-        size = -(-size // stride)
-    head = nn.Linear(channels * size**2, width)
-    return CodeEncoder(nn.Sequential(*layers, nn.Flatten(), head), width, unit)
+        backbone = get_model(name, num_classes=outputs)
+    return CodeEncoder(name, backbone, width, unit)
 
 
 def lord_encoder(size: int, width: int, decoder: Sequence[int]) -> CodeEncoder:
@@ -61,4 +81,4 @@ def lord_encoder(size: int, width: int, decoder: Sequence[int]) -> CodeEncoder:
     flat = channels[-1] * coarsest_side(size, halvings) ** 2
     layers += [nn.Flatten(), nn.Linear(flat, 256), nn.LeakyReLU()]
     layers += [nn.Linear(256, 256), nn.LeakyReLU(), nn.Linear(256, width)]
-    return CodeEncoder(nn.Sequential(*layers), width)
+    return CodeEncoder("lord", nn.Sequential(*layers), width)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from stlkit.devices import laid_out
 from stlkit.networks.content import coarsest_side
 
 
@@ -28,13 +29,16 @@ class DCGANEncoder(nn.Module):
 
     def layers(self, pixels: Tensor) -> list[Tensor]:
         """Each block's map, and last the output: for a Gaussian, means and then log variances."""
-        outputs = [pixels.contiguous(memory_format=torch.channels_last)]
+        outputs = [laid_out(pixels)]
         for block in self.backbone:
             outputs.append(block(outputs[-1]))
         return outputs[1:]
 
+    def outputs(self, pixels: Tensor) -> Tensor:
+        return self.layers(pixels)[-1]
+
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.layers(pixels)[-1][:, : self.width]
+        return self.outputs(pixels)[:, : self.width]
 
 
 class DCGANDecoder(nn.Module):
@@ -51,7 +55,7 @@ class DCGANDecoder(nn.Module):
         self.blocks = nn.ModuleList([*blocks, last])
 
     def forward(self, code: Tensor, skips: Sequence[Tensor] = ()) -> Tensor:
-        maps = self.start(code).contiguous(memory_format=torch.channels_last)
+        maps = laid_out(self.start(code))
         for depth, block in enumerate(self.blocks, 1):
             maps = block(torch.cat([maps, skips[-depth]], dim=1) if skips else maps)
         return maps

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from stlkit.networks.encoders import MEAN, STD, Encoder
+from stlkit.networks.encoders import Encoder
 
 _ANCHORS = (32, 64, 128, 256, 512)  # for a short side of 800 px
 _ASPECTS = (0.5, 1.0, 2.0)
@@ -37,8 +37,8 @@ def c4_detector(encoder: Encoder, classes: int, sides: tuple[int, ...], regions:
         trunk,
         min_size=sides,
         max_size=round(sides[-1] * 1333 / 800),
-        image_mean=list(MEAN),
-        image_std=list(STD),
+        image_mean=encoder.mean.flatten().tolist(),
+        image_std=encoder.std.flatten().tolist(),
         rpn_anchor_generator=rpn.AnchorGenerator((anchors,), (_ASPECTS,)),
         rpn_pre_nms_top_n_train=min(12_000, 24 * regions),
         rpn_pre_nms_top_n_test=min(6_000, 12 * regions),

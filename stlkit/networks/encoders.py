@@ -1,9 +1,11 @@
-"""Image encoders: f in the paper."""
+"""Image encoders: f in the STL paper."""
 
 import torch
 from torch import Tensor, nn
 
-from stlkit.networks.convolution import use_short_convolutions
+from stlkit.devices import laid_out
+from stlkit.networks.backbones import MODULE, Backbone, foreign_backbone, is_foreign
+from stlkit.networks.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_pretrained
 
 MEAN = (0.43, 0.42, 0.39)
 STD = (0.27, 0.26, 0.27)
@@ -26,18 +28,21 @@ def convolutions(name: str) -> tuple[list[nn.Module], int]:
     return layers, width
 
 
-def _convolutional(name: str) -> tuple[nn.Module, int]:
-    layers, width = convolutions(name)
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()), width
+def _backbone(name: str, size: int, pretrained: bool) -> Backbone:
+    if is_foreign(name):
+        return foreign_backbone(name, size)
+    if name in CONVOLUTIONS:
+        layers, width = convolutions(name)
+        pooled = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        return Backbone(pooled, width, MEAN, STD)
 
-
-def _resnet(name: str) -> tuple[nn.Module, int]:
     from torchvision.models import get_model  # slow to import, and the small encoders need none
 
     resnet = get_model(name, zero_init_residual=True)
     width = resnet.get_submodule("fc").in_features
     resnet.fc = nn.Identity()
-    return resnet, width
+    mean, std = (IMAGENET_MEAN, IMAGENET_STD) if pretrained else (MEAN, STD)
+    return Backbone(resnet, width, mean, std)
 
 
 class Encoder(nn.Module):
@@ -46,13 +51,17 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, size: int = 32, pretrained: bool = False) -> None:
         super().__init__()
-        self.backbone, self.width = (_convolutional if name in CONVOLUTIONS else _resnet)(name)
-        use_short_convolutions(self.backbone)
-        self.register_buffer("mean", torch.tensor(MEAN).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(STD).view(3, 1, 1), persistent=False)
+        self.name, self.size = name, size
+        self.backbone, self.width, mean, std = _backbone(name, size, pretrained)
+        self.register_buffer("mean", torch.tensor(mean).float().view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        standardised = (pixels - self.mean) / self.std
-        return self.backbone(standardised.contiguous(memory_format=torch.channels_last))
+        if self.name.startswith(MODULE):  # it gets what PyTorch code usually gets
+            return self.backbone(pixels.contiguous())
+        return self.backbone(laid_out((pixels - self.mean) / self.std))
+
+    def load_pretrained(self) -> None:
+        load_pretrained(self.backbone, self.name, self.size)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stlkit.devices import laid_out
 from stlkit.errors import InputError
 from stlkit.networks.content import coarsest_side
 
@@ -39,8 +40,11 @@ class Generator(nn.Module):
         side = coarsest_side(size, len(maps) - 1)
         flat = maps[0] * side**2
         widths = [code_width, max(1, flat // 8), max(1, flat // 4), flat]
-        linear = [(nn.Linear(a, b), nn.LeakyReLU()) for a, b in zip(widths, widths[1:])]
-        self.start = nn.Sequential(*sum(linear, ()), nn.Unflatten(1, (maps[0], side, side)))
+        self.start = nn.Sequential()
+        for inputs, outputs in zip(widths, widths[1:]):
+            self.start.append(nn.Linear(inputs, outputs))
+            self.start.append(nn.LeakyReLU())
+        self.start.append(nn.Unflatten(1, (maps[0], side, side)))
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.Upsample(scale_factor=2), nn.Conv2d(a, b, 3, 1, 1), nn.LeakyReLU(inplace=True)
@@ -58,7 +62,13 @@ class Generator(nn.Module):
         )
 
     def forward(self, code: Tensor, *domain: Tensor) -> Tensor:
-        maps = self.start(code).contiguous(memory_format=torch.channels_last)
+        maps = laid_out(self.start(code))
         for block, norm in zip(self.blocks, self.norms):
             maps = norm(block(maps), *domain)
         return self.finish(maps)
+
+
+def free_codes(count: int, width: int) -> nn.Embedding:
+    """A learnt vector for each of `count` images or domains."""
+    start = torch.empty(count, width).uniform_(-0.05, 0.05)
+    return nn.Embedding.from_pretrained(start, freeze=False)

@@ -4,14 +4,19 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from stlkit.devices import laid_out
 from stlkit.errors import unknown
 from stlkit.networks.encoders import MEAN, STD, Encoder
-from stlkit.networks.pretrained import load_imagenet_weights
+from stlkit.networks.pretrained import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    has_values,
+    load_imagenet_weights,
+)
 from stlkit.storage import SHIPPED_WEIGHTS
 
-Stages = tuple[
-    list[nn.Module], tuple[float, ...], tuple[float, ...]
-]  # and the input's mean and s.d.
+# A network's stages, and the mean and the deviation by which its input is standardised.
+Stages = tuple[list[nn.Module], tuple[float, ...], tuple[float, ...]]
 
 
 def _vgg16() -> Stages:
@@ -28,18 +33,17 @@ def _resnet18() -> Stages:
 
     net = resnet18()
     load_imagenet_weights(net, "resnet18", "distance='simclr'")
-    stem, first = (
-        nn.Sequential(net.conv1, net.bn1, net.relu),
-        nn.Sequential(net.maxpool, net.layer1),
-    )
+    stem = nn.Sequential(net.conv1, net.bn1, net.relu)
+    first = nn.Sequential(net.maxpool, net.layer1)
     stages = [stem, first, net.layer2, net.layer3, net.layer4]
-    return stages, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    return stages, IMAGENET_MEAN, IMAGENET_STD
 
 
 def _simclr() -> Stages:
     encoder, prefix = Encoder("small"), "weights/encoder."
-    stored = safetensors.torch.load_file(SHIPPED_WEIGHTS / "simclr.safetensors")
-    encoder.load_state_dict({name: stored[prefix + name] for name in encoder.state_dict()})
+    if has_values(encoder):
+        stored = safetensors.torch.load_file(SHIPPED_WEIGHTS / "simclr.safetensors")
+        encoder.load_state_dict({name: stored[prefix + name] for name in encoder.state_dict()})
     layers = list(encoder.backbone.children())
     return [nn.Sequential(*layers[start : start + 3]) for start in range(0, 15, 3)], MEAN, STD
 
@@ -95,7 +99,7 @@ class Perceptual(nn.Module):
     def responses(self, pixels: Tensor) -> list[Tensor]:
         """The pixels and the five layers, for `between`."""
         layers = [pixels]
-        maps = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        maps = laid_out((pixels - self.mean) / self.std)
         for stage in self.stages:
             maps = stage(maps)
             layers.append(maps)

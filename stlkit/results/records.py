@@ -7,36 +7,39 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from stlkit import __version__
 from stlkit.errors import InputError
 from stlkit.storage import RESULTS, atomic_write, check_format
 
 FORMAT = 1
 
 
-def write_record(
-    path: Path,
+def new_record(
     experiment: str,
     *,
     settings: dict[str, Any],
     data: dict[str, Any],
+    device: str,
     hardware: str,
     seconds: float,
     metrics: Any,
     label: str = "",
-) -> None:
-    record = {
-        "format": FORMAT,
-        "experiment": experiment,
-        **({"label": label} if label else {}),
-        "settings": settings,
-        "data": data,
-        "commit": _commit(),
-        "versions": {name: version(name) for name in ("stlkit", "torch", "torchvision")},
-        "hardware": hardware,
-        "seconds": round(seconds, 1),
-        "metrics": metrics,
-    }
-    save_record(path, record)
+) -> dict[str, Any]:
+    record: dict[str, Any] = {"format": FORMAT, "experiment": experiment}
+    if label:
+        record["label"] = label
+    versions = {name: version(name) for name in ("torch", "torchvision")}
+    record.update(
+        settings=settings,
+        data=data,
+        commit=_commit(),
+        versions={"stlkit": __version__, **versions},  # it may run without being installed
+        device=device,
+        hardware=hardware,
+        seconds=round(seconds, 1),
+        metrics=metrics,
+    )
+    return record
 
 
 def save_record(path: Path, record: dict[str, Any]) -> None:
@@ -54,6 +57,10 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
+def records_in(folder: Path) -> list[dict[str, Any]]:
+    return [read_record(path) for path in sorted(folder.glob("*.json"))]
+
+
 def load_records(
     experiment: str, folder: str | os.PathLike[str] | None = None
 ) -> list[dict[str, Any]]:
@@ -66,8 +73,7 @@ def load_records(
         folder: The ``--out`` folder of that command. By default, the records that ship.
     """
     home = Path(folder) if folder else RESULTS / "records"
-    records = [read_record(path) for path in sorted(home.glob("*.json"))]
-    found = [record for record in records if record["experiment"] == experiment]
+    found = [record for record in records_in(home) if record["experiment"] == experiment]
     if not found:
         table = {"abcd": "abcd-3", "stl": "stl-11"}.get(experiment, experiment)
         command = f"stlkit reproduce {table}"

@@ -28,10 +28,15 @@ def scores_table(records: list[dict[str, Any]], part: str = "scores") -> pd.Data
     """
     rows = []
     for record in records:
-        facts = {"model": record["label"], "data": record["data"]["name"]}
-        facts |= {"seed": record["settings"]["seed"], "minutes": record["seconds"] / 60}
+        facts = {
+            "model": record["label"],
+            "data": record["data"]["name"],
+            "seed": record["settings"]["seed"],
+            "minutes": record["seconds"] / 60,
+        }
         scores = record["metrics"].get(part, [])
-        rows += [facts | row for row in (scores if isinstance(scores, list) else [scores])]
+        for row in scores if isinstance(scores, list) else [scores]:
+            rows.append({**facts, **row})
     return pd.DataFrame(rows)
 
 

@@ -14,7 +14,10 @@ from torch import Tensor
 
 from stlkit.data.images import Summary
 from stlkit.errors import InputError
-from stlkit.settings import Settings
+from stlkit.format_1 import SETTINGS_OF_FORMAT_1
+from stlkit.methods import METHODS
+from stlkit.profiles import options_of
+from stlkit.settings import Settings, make_settings
 from stlkit.storage import atomic_write, check_format
 
 FORMAT = 1
@@ -51,11 +54,16 @@ def _checksum(facts: str, tensors: dict[str, Tensor]) -> str:
     return f"{checksum:08x}"
 
 
+def own_copy(tensor: Tensor) -> Tensor:
+    """As safetensors wants it: on the host, dense, and sharing no memory, as tied weights do."""
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+
+
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     history = {name: torch.tensor(column) for name, column in checkpoint.history.items()}
     parts = {"weights": checkpoint.weights, "state": checkpoint.state, "history": history}
     tensors = {
-        f"{part}/{name}": tensor.detach().cpu().contiguous()
+        f"{part}/{name}": own_copy(tensor)
         for part, contents in parts.items()
         for name, tensor in contents.items()
     }
@@ -78,9 +86,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         content = path.read_bytes()  # not mapped: Windows could then not delete the file
         tensors = safetensors.torch.load(content)
-        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])[
-            "__metadata__"
-        ]
+        header_length = int.from_bytes(content[:8], "little")
+        metadata = json.loads(content[8 : 8 + header_length])["__metadata__"]
         facts: dict[str, Any] = json.loads(metadata["stlkit"])
         intact = metadata["crc32"] == _checksum(metadata["stlkit"], tensors)
     except (safetensors.SafetensorError, ValueError, KeyError, RuntimeError):
@@ -108,6 +115,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def stored_settings(values: dict[str, Any], path: Path) -> Settings:
     """Settings that a file predates take their defaults."""
-    if newer := sorted(set(values) - set(Settings.__dataclass_fields__)):
+    values = {
+        name: tuple(each) if isinstance(each, list) else each for name, each in values.items()
+    }
+    if values["method"] not in METHODS:  # only its author's class knows its options
+        return make_settings(values)
+    options = options_of(values["method"], values.get("base", "simclr"))
+    known = {"method", "profile", *options, *SETTINGS_OF_FORMAT_1}
+    if newer := sorted(values.keys() - known):
         raise InputError(f"{path} has settings that this stlkit lacks: {newer}. Upgrade stlkit.")
-    return Settings(**values)
+    for name, option in options.items():
+        default = SETTINGS_OF_FORMAT_1.get(name, option.default)
+        values[name] = option.check(name, values.get(name, default))
+    return make_settings(values)

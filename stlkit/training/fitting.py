@@ -1,25 +1,21 @@
 """Fitting the images to a method, and the settings to the images. Every adjustment is stated."""
 
 from dataclasses import replace
+from typing import Any
 
-import torch
-
+from stlkit import processes
 from stlkit.console import warn
 from stlkit.data import Images, load_images
 from stlkit.data.domains import with_domains
 from stlkit.data.images import resized
 from stlkit.errors import InputError
-from stlkit.methods import METHODS
+from stlkit.methods import method_named
 from stlkit.profiles import default_data
 from stlkit.settings import Settings
-from stlkit.sources import Source
-from stlkit.training import processes
 
 
-def fit_images(images: Images | Source | None, settings: Settings, size_was_given: bool) -> Images:
+def fit_images(images: Any, settings: Settings, size_was_given: bool) -> Images:
     """The images at the training size, less those that the method cannot use."""
-    if isinstance(images, torch.Tensor):
-        raise InputError("To train on a uint8 tensor, wrap it: stlkit.Images(pixels).")
     if not isinstance(images, Images):
         source = default_data(settings.profile, settings.method) if images is None else images
         images = load_images(source, "train", settings.size)
@@ -30,25 +26,26 @@ def fit_images(images: Images | Source | None, settings: Settings, size_was_give
         )
     else:
         images = resized(images, settings.size)
-    return (
-        with_domains(images, settings.method) if METHODS[settings.method].needs_domains else images
-    )
+    if method_named(settings.method).needs_domains:
+        return with_domains(images, settings.method)
+    return images
 
 
 def fit_settings(settings: Settings, images: Images) -> Settings:
     """The settings with the real size, a batch that fits, and the length in steps."""
-    method = METHODS[settings.method]
+    method = method_named(settings.method)
     settings = (_fit_groups if method.grouped else _fit_batch)(settings, images)
-    epoch_length = len(images) // settings.batch_size
-    steps = (
-        method.stages * settings.epochs * epoch_length if settings.steps is None else settings.steps
-    )
+    steps = settings.steps
+    if steps is None:
+        steps = method.stages * settings.epochs * (len(images) // settings.batch_size)
     return replace(settings, size=images.size, steps=steps)
 
 
 def _fit_batch(settings: Settings, images: Images) -> Settings:
     # Each process needs whole pairs, and two of them for batch norm.
-    unit = processes.count() * (settings.group_size if METHODS[settings.method].aligned else 1)
+    unit = processes.count()
+    if method_named(settings.method).aligned:
+        unit *= getattr(settings, "group_size", 2)
     if len(images) < max(4, 2 * unit):
         raise InputError(
             f"Training needs at least {max(4, 2 * unit)} images; {images.name} has {len(images)}."
@@ -82,4 +79,5 @@ def _fit_groups(settings: Settings, images: Images) -> Settings:
             f"two or more whole groups for each process, and {images.name} has {len(sizes)} "
             f"domains of {sizes.min()} to {sizes.max()} images."
         )
-    return replace(settings, batch_size=domains * group, images_per_domain=group)
+    fitted: dict[str, Any] = {"batch_size": domains * group, "images_per_domain": group}
+    return replace(settings, **fitted)

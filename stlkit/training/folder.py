@@ -11,8 +11,8 @@ from filelock import Timeout
 from stlkit.console import note, warn
 from stlkit.data.images import Summary
 from stlkit.errors import InputError, TrainingError
-from stlkit.settings import Settings
-from stlkit.storage import atomic_write, check_format, locked
+from stlkit.settings import Settings, differences
+from stlkit.storage import atomic_write, check_format, is_on_drive, locked
 from stlkit.training.checkpoints import (
     Checkpoint,
     Damaged,
@@ -48,7 +48,7 @@ class RunFolder:
         stored = self._read_manifest()
         if stored and self._checkpoints():
             self._require_same(settings, data, *stored)
-        elif stored and stored != (settings, data):
+        elif stored and (differences(settings, stored[0]) or data != stored[1]):
             note(f"{self.path} was begun by another run, which saved nothing. Taking it over.")
         checkpoint = self.newest(set_aside=True)
         if checkpoint:
@@ -89,6 +89,8 @@ class RunFolder:
             ) from None
         for old in self._checkpoints()[:-2]:
             with suppress(OSError):  # Windows refuses while a reader has it; the next save retries
+                if is_on_drive(old):  # a deleted file lies in Drive's bin, and counts for its quota
+                    old.write_bytes(b"")
                 old.unlink()
 
     def _checkpoints(self) -> list[Path]:
@@ -101,9 +103,8 @@ class RunFolder:
         try:
             manifest = json.loads(self._manifest.read_bytes())
             check_format(manifest["format"], FORMAT, self._manifest)
-            return stored_settings(manifest["settings"], self._manifest), Summary(
-                **manifest["data"]
-            )
+            settings = stored_settings(manifest["settings"], self._manifest)
+            return settings, Summary(**manifest["data"])
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             if self._checkpoints():  # they hold the same facts
                 return None
@@ -112,17 +113,12 @@ class RunFolder:
     def _require_same(
         self, settings: Settings, data: Summary, stored: Settings, stored_data: Summary
     ) -> None:
-        differences = [
-            f"{name} is {old!r} there and {getattr(settings, name)!r} here"
-            for name, old in asdict(stored).items()
-            if old != getattr(settings, name)
-        ]
+        found = differences(settings, stored)
         if data.hash != stored_data.hash:
-            there, here = (
-                f"{d.name} ({d.count:,} images, hash {d.hash})" for d in (stored_data, data)
-            )
-            differences.append(f"the data is {there} there and {here} here")
-        if differences:
-            raise InputError(
-                f"{self.path} holds another run: {'; '.join(differences)}. {_ELSEWHERE}"
-            )
+            found.append(f"the data is {_described(stored_data)} there and {_described(data)} here")
+        if found:
+            raise InputError(f"{self.path} holds another run: {'; '.join(found)}. {_ELSEWHERE}")
+
+
+def _described(data: Summary) -> str:
+    return f"{data.name} ({data.count:,} images, hash {data.hash})"

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 import pandas as pd
 import torch
 
+from stlkit import processes
 from stlkit.console import duration, note, progress_bar, warn
 from stlkit.errors import TrainingError
-from stlkit.methods.base import Terms
-from stlkit.training import health, processes
+from stlkit.methods.bases import Terms
+from stlkit.training import health
+from stlkit.training.building import training_state
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.folder import RunFolder
 from stlkit.training.interrupts import deferred_interrupts
@@ -21,6 +23,7 @@ from stlkit.training.stepper import Stepper
 _GPU_STEPS_PER_CHECK = 10
 _CALLBACK_SECONDS = 2
 _FORECAST_SECONDS = 3
+TRAINING_PER_SAVING = 60  # so that saving takes under 2% of a run
 
 
 @dataclass
@@ -30,12 +33,14 @@ class Loop:
     folder: RunFolder | None
     budget_seconds: float
     checkpoint_seconds: float
+    may_save_later: bool  # than `checkpoint_seconds` says, if saving is slow
     progress: bool
     callback: Callable[[pd.DataFrame], object] | None
 
     def __post_init__(self) -> None:
         self.total = self.record.settings.steps or 0
         self.saved_step = self.record.step
+        self.shortest_wait = self.checkpoint_seconds
         self.warned_of_collapse = self.warned_of_saving = False
 
     def run(self) -> Checkpoint:
@@ -61,7 +66,7 @@ class Loop:
                 # Look a lap ahead, so that neither limit is overshot. All processes must agree.
                 stop = bool(interrupts) or now + lap - started > self.budget_seconds
                 due = now + lap - saved > self.checkpoint_seconds
-                stop, due = map(any, zip(*processes.from_all((stop, due))))
+                stop, due = processes.in_any(stop, due)
                 last = stop or record.step == self.total
                 if due or last:
                     self._save()
@@ -85,9 +90,11 @@ class Loop:
 
     def _log(self, rows: list[Terms]) -> None:
         history, first = self.record.history, self.record.step
-        for name in rows[0]:
-            column = processes.mean(torch.stack([row[name] for row in rows]))
-            history.setdefault(name, []).extend(column.tolist())
+        for name in dict.fromkeys([*history, *(name for row in rows for name in row)]):
+            # A method may leave a term out of some steps.
+            values = [(row[name] if name in row else row["loss"] * math.nan) for row in rows]
+            column = processes.mean(torch.stack(values))
+            history.setdefault(name, [math.nan] * first).extend(column.tolist())
         for step in range(first, self.record.step):
             if not math.isfinite(history["loss"][step]):
                 terms = ", ".join(f"{name} {column[step]:.3g}" for name, column in history.items())
@@ -102,13 +109,16 @@ class Loop:
             if not health.all_finite(weights.values()):
                 raise self._diverged(f"The weights are not finite after step {self.record.step:,}.")
             if self.folder:
-                self.folder.save(replace(self.record, weights=weights, state=self.stepper.state()))
+                state = training_state(self.stepper.optimizers, self.stepper.scaler)
+                self.folder.save(replace(self.record, weights=weights, state=state))
 
         processes.from_first(save)
         self.saved_step = self.record.step
 
     def _mind_the_cost(self, seconds: float) -> None:
-        if seconds > max(5, self.checkpoint_seconds / 4) and not self.warned_of_saving:
+        if self.may_save_later:
+            self.checkpoint_seconds = max(self.shortest_wait, TRAINING_PER_SAVING * seconds)
+        elif seconds > max(5, self.checkpoint_seconds / 4) and not self.warned_of_saving:
             warn(
                 f"A checkpoint took {duration(seconds)}, and one is written every "
                 f"{duration(self.checkpoint_seconds)}. Raise checkpoint_seconds to lose less time."
@@ -121,7 +131,7 @@ class Loop:
             kept = (
                 f" The last good checkpoint, of step {self.saved_step:,}, is in {self.folder.path}."
             )
-        precision = " or precision='fp32'" if self.stepper.dtype == torch.float16 else ""
+        precision = " or precision='fp32'" if self.stepper.precision == "fp16" else ""
         return TrainingError(
             f"{what} The run has diverged: start a new one with a lower learning_rate{precision}."
             + kept

@@ -1,7 +1,7 @@
 """A trained model, with its settings and history."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -14,19 +14,12 @@ from stlkit.data import Images
 from stlkit.data.batches import float_batches
 from stlkit.data.images import UNLABELLED
 from stlkit.errors import InputError
-from stlkit.methods import METHODS
-from stlkit.methods.autoencoder import Autoencoder
-from stlkit.methods.base import Batch
-from stlkit.methods.explicit import Explicit
-from stlkit.methods.generative import Translator
-from stlkit.methods.stl import STL
-from stlkit.settings import BASES
-from stlkit.storage import SHIPPED_WEIGHTS
-from stlkit.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
-from stlkit.training.devices import choose_device
+from stlkit.methods.implicit import ESSL, AugSelf
+from stlkit.methods.labelled import WITH_LABELS
+from stlkit.methods.method import Batch
+from stlkit.training.building import build_model, load_weights
+from stlkit.training.checkpoints import Checkpoint, write_checkpoint
 from stlkit.training.export import write_features, write_weights
-from stlkit.training.folder import RunFolder
-from stlkit.training.stepper import build_model
 
 
 class Run:
@@ -43,6 +36,7 @@ class Run:
         finished: False if the run stopped before its last step.
         seconds: The time spent in training.
         hardware: The processor or GPU that took the last steps, and their precision unless fp32.
+        device: Where the model is.
         model: The ``nn.Module``, in evaluation mode. Its parts carry the paper's names:
             ``encoder`` and ``g_inv``, and for STL ``f_T``, ``phi``, ``g_equi`` and ``g_trans``.
     """
@@ -54,9 +48,10 @@ class Run:
         self.seconds, self.hardware = checkpoint.seconds, checkpoint.hardware
         self.model = build_model(self.settings, self.data, prepared=not checkpoint.weights)
         if checkpoint.weights:
-            self.model.load_state_dict(checkpoint.weights)
+            load_weights(self.model, checkpoint.weights)
         self.model.to(device).eval()
-        self._checkpoint, self._device = replace(checkpoint, weights={}, state={}), device
+        self.device = device
+        self._checkpoint = replace(checkpoint, weights={}, state={})
 
     def __repr__(self) -> str:
         settings, done = self.settings, len(self.history)
@@ -69,18 +64,17 @@ class Run:
     @torch.no_grad()
     def encode(self, pixels: Tensor | Images) -> Tensor:
         """The features y = f(x), of shape (N, d). For ABCD and its rivals, the content code."""
-        batches = float_batches(pixels, self.settings.size)
-        features = [self.model.encoder(batch.to(self._device)).cpu() for batch in batches]
+        features = [self.model.encoder(batch).cpu() for batch in self._batches(pixels)]
         return torch.cat([torch.empty(0, self.model.encoder.width), *features])
 
     def encode_transformation(self, before: Tensor | Images, after: Tensor | Images) -> Tensor:
         """The code u of whatever turned each image of `before` into that of `after`, (N, k)."""
-        model = self._stl()
+        code = self._part("code", "no transformation code", "an stl run, such as load_run('stl')")
         if len(before) != len(after):
             raise InputError(
                 f"before has {len(before)} images and after {len(after)}; pair them up."
             )
-        return self._in_chunks(model.code, self.encode(before), self.encode(after))
+        return self._in_chunks(code, self.encode(before), self.encode(after))
 
     def apply_transformation(self, code: Tensor, features: Tensor) -> Tensor:
         """φ(u, y): the features (N, d) after the transformations that `code` describes.
@@ -90,7 +84,7 @@ class Run:
         its own batch statistics. `evaluation.EquivariantSpace` compares them that way. For SIE,
         pass the second half of the features.
         """
-        phi = self._part(Explicit, "no transformation code", "an stl run").phi
+        phi = self._part("phi", "no transformation code", "an stl run")
         code_width, width = phi.widths
         code = torch.atleast_2d(code)
         fitting = ((1, code_width), (len(features), code_width))
@@ -104,11 +98,8 @@ class Run:
     @torch.no_grad()
     def reconstruct(self, pixels: Tensor | Images) -> Tensor:
         """An autoencoder's redrawing of each image, as floats (N, 3, size, size)."""
-        model = self._part(Autoencoder, "no reconstructions", "an autoencoder run")
-        batches = float_batches(pixels, self.settings.size)
-        return self._pictures(
-            [model.reconstruct(batch.to(self._device)).cpu() for batch in batches]
-        )
+        reconstruct = self._part("reconstruct", "no reconstructions", "an autoencoder run")
+        return self._pictures([reconstruct(batch).cpu() for batch in self._batches(pixels)])
 
     @torch.no_grad()
     def translate(self, pixels: Tensor | Images, like: Images) -> Tensor:
@@ -117,21 +108,21 @@ class Run:
         LORD, DrNet and ML-VAE read the domain from the pixels of `like`. A generator reads its
         labels, so these must be numbered as in training. The result is float (N, 3, size, size).
         """
-        model = self._part(
-            Translator, "nothing to draw with", "a generator, lord, drnet or mlvae run"
+        translate = self._part(
+            "translate", "nothing to draw with", "a generator, lord, drnet or mlvae run"
         )
         if not isinstance(like, Images) or len(like) != len(pixels):
             raise InputError(f"like must be Images, one for each of the {len(pixels)} to redraw.")
         labels = torch.full((len(like),), UNLABELLED) if like.labels is None else like.labels
-        if self.settings.frozen_hash and ((labels < 0) | (labels >= self.data.classes)).any():
+        is_unknown = (labels < 0) | (labels >= self.data.classes)
+        if self.settings.method == "generator" and is_unknown.any():
             raise InputError(
                 f"This generator knows the {self.data.classes} domains of {self.data.name} by "
                 "their labels. Take like from those images."
             )
         if not len(like):
             return self._pictures([])
-        both = (torch.cat([*float_batches(each, self.settings.size)]) for each in (pixels, like))
-        return self._in_chunks(model.translate, *both, labels)
+        return self._in_chunks(translate, self._whole(pixels), self._whole(like), labels)
 
     @torch.no_grad()
     def loss_terms(self, first: Tensor, second: Tensor) -> dict[str, float]:
@@ -139,30 +130,30 @@ class Run:
 
         As in training, batch norm uses the batch's own statistics. The model is not changed.
         """
-        if self.settings.method not in ("stl", *BASES):
+        if not self.model.two_views or isinstance(self.model, (ESSL, AugSelf, *WITH_LABELS)):
             raise InputError(
                 f"A run of {self.settings.method} has no loss of two views alone. Use an stl or "
                 "simclr run."
             )
         count = len(first)
-        if (
-            count != len(second)
-            or count < 2
-            or (self.model.aligned and count % self.settings.group_size)
-        ):
+        group = getattr(self.settings, "group_size", 2) if self.model.aligned else 1
+        if count != len(second) or count < 2 or count % group:
             raise InputError(
                 f"The views have {count} and {len(second)} images. They need the same number, "
                 "at least two, and for STL an even one."
             )
-        views = [torch.cat([*float_batches(view, self.settings.size)]) for view in (first, second)]
-        rows = torch.arange(count, device=self._device)
-        batch = Batch([view.to(self._device) for view in views], [], rows, rows * 0 + UNLABELLED)
+        views = [self._whole(first), self._whole(second)]
+        rows = torch.arange(count, device=self.device)
+        batch = Batch(views, [], rows, torch.full_like(rows, UNLABELLED))
         terms, _ = deepcopy(self.model).train()(batch)
         return {name: float(term) for name, term in terms.items()}
 
     def untrained(self) -> "Run":
-        """The same model at its initial weights: the control for any score."""
-        return Run(Checkpoint(replace(self.settings, steps=0), self.data), self._device)
+        """The same model at its initial weights: the control for any score.
+
+        A module of your own has the weights with which you passed it to `train` or `load_run`.
+        """
+        return Run(Checkpoint(replace(self.settings, steps=0), self.data), self.device)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Save the encoder's state dict: as safetensors if `path` ends so, else by `torch.save`.
@@ -170,6 +161,7 @@ class Run:
         A ResNet's keys are torchvision's, without ``fc``. The exported network expects images
         standardised with mean (0.43, 0.42, 0.39) and deviation (0.27, 0.26, 0.27). Those of the
         second paper take images in [0, 1] as they are, and keep ``fc``, which makes the code.
+        The page on training says what pretrained networks and those of your own expect.
         """
         return write_weights(self.model.encoder.backbone, path)
 
@@ -183,50 +175,24 @@ class Run:
             raise InputError("export_features takes Images, which know their paths and classes.")
         return write_features(self.encode(images), images, path)
 
-    def _stl(self) -> STL:
-        return self._part(STL, "no transformation code", "an stl run, such as load_run('stl')")
-
-    def _part(self, kind: Any, lack: str, remedy: str) -> Any:
-        if not isinstance(self.model, kind):
+    def _part(self, name: str, lack: str, remedy: str) -> Any:
+        if not hasattr(self.model, name):
             raise InputError(f"A run of {self.settings.method} has {lack}. Use {remedy}.")
-        return self.model
+        return getattr(self.model, name)
+
+    def _batches(self, pixels: Tensor | Images) -> Iterator[Tensor]:
+        return float_batches(pixels, self.settings.size, self.device)
+
+    def _whole(self, pixels: Tensor | Images) -> Tensor:
+        return torch.cat(list(self._batches(pixels)))
 
     def _pictures(self, batches: list[Tensor]) -> Tensor:
         return torch.cat([torch.empty(0, 3, self.settings.size, self.settings.size), *batches])
 
     @torch.no_grad()
     def _in_chunks(self, network: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        chunks = zip(*(tensor.to(self._device).split(256) for tensor in inputs))
+        chunks = zip(*(tensor.to(self.device).split(256) for tensor in inputs))
         return torch.cat([network(*chunk).cpu() for chunk in chunks])
-
-
-def load_run(source: str | os.PathLike[str], *, device: str | None = None) -> Run:
-    """Load a run. No file that this opens can run code.
-
-    Args:
-        source: A run folder, one checkpoint file, or the name of shipped weights: ``"stl"``,
-            ``"stl-sharp"``, ``"simclr"``, ``"equimod"`` or ``"abcd"``. For a folder of such a name,
-            write ``"./stl"``.
-        device: Where the model runs. By default CUDA, MPS or the CPU, whichever is there.
-    """
-    shipped = {path.stem: path for path in sorted(SHIPPED_WEIGHTS.glob("*.safetensors"))}
-    is_shipped = isinstance(source, str) and source in shipped
-    if source in ("stl-sharp", "equimod") and Path(source).exists():
-        is_shipped = False  # as before these names had weights
-    path = shipped[str(source)] if is_shipped else Path(source).expanduser()
-    checkpoint = None
-    if path.is_dir():
-        checkpoint = RunFolder(path).newest()
-    elif path.is_file():
-        checkpoint = read_checkpoint(path)
-    if checkpoint is None:
-        raise InputError(
-            f"Found no checkpoint at {path.resolve()}. Pass the out folder of a run, or the name "
-            f"of shipped weights: {', '.join(shipped)}."
-        )
-    if checkpoint.settings.method not in METHODS:
-        raise InputError(f"{path} holds a {checkpoint.settings.method!r} run. Upgrade stlkit.")
-    return Run(checkpoint, choose_device(device))
 
 
 def save_compact(run: Run, path: Path) -> None:

@@ -1,10 +1,10 @@
 """`train`: from a method's name and some images to a run."""
 
-import inspect
 import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,29 +12,32 @@ from typing import Any
 import pandas as pd
 import torch
 
-from stlkit.chapter import parse_value
+from stlkit import devices, processes
 from stlkit.console import note
-from stlkit.data import Images
 from stlkit.data.images import summarise
 from stlkit.errors import InputError, TrainingError, unknown
-from stlkit.methods import METHODS
+from stlkit.methods import Method, name_of
 from stlkit.methods.generator import on_frozen_code
-from stlkit.profiles import OVERRIDABLE, choose_settings
-from stlkit.sources import Source
-from stlkit.training import devices, processes
+from stlkit.profiles import all_keywords, choose_settings, keywords_of
+from stlkit.storage import is_on_drive
+from stlkit.training.building import build_model, load_weights, restore_training_state
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.fitting import fit_images, fit_settings
 from stlkit.training.folder import RunFolder
+from stlkit.training.loading import load_run
 from stlkit.training.loop import Loop
-from stlkit.training.run import Run, load_run
-from stlkit.training.stepper import Stepper, build_model
+from stlkit.training.memory import keeping_freed_memory
+from stlkit.training.run import Run
+from stlkit.training.stepper import Stepper
 
+# Keywords of `train` that say how a run is carried out, and not what it learns.
+MANNER = {"max_minutes", "checkpoint_seconds", "device", "precision", "compile", "progress"}
 _STEPS_WORTH_COMPILING = 10_000
 
 
 def train(
-    method: str,
-    images: Images | Source | None = None,
+    method: str | type[Method],
+    images: Any = None,
     *,
     profile: str = "quick",
     preset: str | None = None,
@@ -54,8 +57,8 @@ def train(
     Args:
         method: ``"stl"``; its bases ``"simclr"``, ``"byol"``, ``"simsiam"`` and ``"barlow"``;
             its rivals ``"essl"``, ``"augself"``, ``"sen"``, ``"equimod"`` and ``"sie"``; or, from
-            the second paper, ``"abcd"``, ``"lord"``,
-            ``"drnet"``, ``"mlvae"``, ``"autoencoder"`` or ``"generator"``.
+            the second paper, ``"abcd"``, ``"lord"``, ``"drnet"``, ``"mlvae"``, ``"autoencoder"``
+            or ``"generator"``. Or a subclass of `Method` of your own.
         images: `Images`, or a source for `load_images`. By default, the profile's data.
         profile: The scale: ``"smoke"``, ``"quick"``, ``"cpu"``, ``"colab"`` or ``"paper"``.
         preset: A variation of the recipe: ``"sharp"``, ``"code"`` or ``"imagenet100"``; for ABCD
@@ -64,7 +67,8 @@ def train(
         out: The run's folder. Without one, nothing is written.
         max_minutes: Save and return after this much training, finished or not.
         checkpoint_seconds: The longest stretch of training between two checkpoints. By default
-            the variable ``STLKIT_CHECKPOINT_SECONDS``, or else 30.
+            the variable ``STLKIT_CHECKPOINT_SECONDS``; or else 30, or 300 on Google Drive, and
+            longer if saving would take 2% of the time.
         device: By default CUDA, MPS or the CPU, whichever is there.
         precision: ``"fp32"``, ``"bf16"`` or ``"fp16"``. By default the variable
             ``STLKIT_PRECISION``, or else what suits the device.
@@ -73,42 +77,40 @@ def train(
         progress: Whether to show the bar and the forecast of the cost.
         callback: Called with the history so far, every two seconds and at the end.
         **overrides: Settings that replace the profile's, such as ``steps``, ``seed`` or
-            ``batch_size``. The page on training lists them.
+            ``batch_size``. The page on training lists them. ``encoder`` may be ``"timm:NAME"``,
+            or any module from float images in [0, 1] to features (N, d). A copy of it is trained.
     """
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    for name in overrides.keys() - set(OVERRIDABLE):
-        raise unknown(
-            "keyword", name, [*OVERRIDABLE, *list(inspect.signature(train).parameters)[2:-1]]
-        )
+    method = name_of(method)
+    known = {*MANNER, *all_keywords(), *keywords_of(method), "profile", "preset", "out"}
+    for name in overrides.keys() - known:
+        raise unknown("keyword", name, sorted(known))
     settings = choose_settings(method, profile, preset, **overrides)
     if source := _frozen_run(method, frozen):
         settings = on_frozen_code(settings, source.model, overrides)
     if compile not in (None, True, False):
         raise InputError(f"compile must be True, False or None; got {compile!r}.")
     budget = math.inf if max_minutes is None else 60 * _time_limit("max_minutes", max_minutes)
-    if checkpoint_seconds is None:
-        checkpoint_seconds = parse_value(os.environ.get("STLKIT_CHECKPOINT_SECONDS") or "30")
-    interval = _time_limit("checkpoint_seconds", checkpoint_seconds)
+    folder = None if out is None else RunFolder(Path(out).expanduser())
+    interval, is_flexible = _checkpoint_interval(checkpoint_seconds, folder)
     target = devices.choose_device(device)
     precision = devices.choose_precision(target, precision)
     processes.join(target)
 
     images = fit_images(images, settings, size_was_given="size" in overrides or bool(source))
     settings, data = fit_settings(settings, images), summarise(images)
-    if len(set(processes.from_all((settings, data.hash)))) > 1:
+    if any(each != (settings, data.hash) for each in processes.from_all((settings, data.hash))):
         raise InputError("The processes have different data or settings. Give all the same ones.")
     model = build_model(settings, data)
     if source:
         model.encoder.load_state_dict(source.model.encoder.state_dict())
-    folder = None if out is None else RunFolder(Path(out).expanduser())
 
     with ExitStack() as held:
         stored = folder and processes.from_first(lambda: folder.claim(settings, data, held))
+        record = replace(stored, settings=settings) if stored else Checkpoint(settings, data)
         if stored and stored.step == settings.steps:
+            run = Run(record, target)
             note(f"{out} already holds this run, finished. Loaded it without training.")
-            return Run(stored, target)
-        record = stored or Checkpoint(settings, data)
+            return run
         record.hardware = devices.describe_hardware(target, precision)
         if compile is None:
             is_long = (settings.steps or 0) - record.step >= _STEPS_WORTH_COMPILING
@@ -118,23 +120,36 @@ def train(
                 f"{method} on {data.name} ({len(images):,} images, {settings.size} px): "
                 f"{settings.steps:,} steps of {settings.batch_size}, {target.type}, {precision}."
             )
-        if target.type == "cuda":
-            held.enter_context(devices.fastest_convolutions())
+        held.enter_context(devices.private_randomness(target))
+        is_cpu = target.type == "cpu"
+        held.enter_context(keeping_freed_memory() if is_cpu else devices.fastest_convolutions())
         try:
             stepper = Stepper(model, images, target, precision, compile)
             if stored:
-                note(f"Continuing {out} from step {stored.step:,}.")
-                stepper.restore(stored.weights, stored.state)
-                record.weights, record.state = {}, {}
+                load_weights(model, record.weights)
+                restore_training_state(stepper.optimizers, stepper.scaler, record.state)
+                note(f"Continuing {out} from step {record.step:,}.")
+                record.weights, record.state, stored = {}, {}, None
             callback = callback if processes.rank() == 0 else None
-            return Run(
-                Loop(stepper, record, folder, budget, interval, progress, callback).run(), target
-            )
+            loop = Loop(stepper, record, folder, budget, interval, is_flexible, progress, callback)
+            return Run(loop.run(), target)
         except torch.OutOfMemoryError:
             raise TrainingError(
                 f"The GPU has too little memory for batches of {settings.batch_size} at "
                 f"{settings.size} px. Lower batch_size or size, or spread the batch with torchrun."
             ) from None
+
+
+def _checkpoint_interval(given: Any, folder: RunFolder | None) -> tuple[float, bool]:
+    """The seconds between checkpoints, and whether that is only our default."""
+    if given is None and (text := os.environ.get("STLKIT_CHECKPOINT_SECONDS")):
+        try:
+            given = float(text)
+        except ValueError:
+            given = text
+    if given is not None:
+        return _time_limit("checkpoint_seconds", given), False
+    return (300 if folder and is_on_drive(folder.path) else 30), True
 
 
 def _frozen_run(method: str, frozen: Run | str | os.PathLike[str] | None) -> Run | None:

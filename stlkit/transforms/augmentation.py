@@ -7,12 +7,15 @@ from functools import partial
 import torch
 from torch import Generator, Tensor
 
+from stlkit.data.batches import require_unit_range
+from stlkit.devices import send
 from stlkit.errors import InputError, unknown
 from stlkit.transforms import augmix, colour, own, sampling, spatial
 from stlkit.transforms.rows import apply_to_, can_branch
 
 # On a CPU, pieces of this many values stay in the cache from one operation to the next.
 _CHUNK_VALUES = 1_000_000
+PAPER_CHAIN = ("crop", "jitter", "grey", "flip", "blur")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ def _link(name: str) -> Transformation:
     return Transformation(sampling.strengths, apply_, shared=True)
 
 
+def _listed(shared: Collection[str]) -> Collection[str]:
+    return [shared] if isinstance(shared, str) else shared
+
+
 class Augmentation:
     """A chain of random transformations whose draws can be kept, inspected and replayed.
 
@@ -63,7 +70,7 @@ class Augmentation:
 
     def __init__(
         self,
-        names: Sequence[str | own.Function] = ("crop", "jitter", "grey", "flip", "blur"),
+        names: Sequence[str | own.Function] = PAPER_CHAIN,
         *,
         shared: Collection[str] | None = None,
     ) -> None:
@@ -71,7 +78,10 @@ class Augmentation:
         if len(self._links) < len(names):
             raise InputError(f"Name each transformation once; got {list(names)}.")
         usual = [name for name, link in self._links.items() if link.shared]
-        self._shared = usual if shared is None else shared
+        self._shared = usual if shared is None else [own.named(name) for name in _listed(shared)]
+        for name in self._shared:
+            if name not in self._links and name not in TRANSFORMATIONS:
+                raise unknown("shared transformation", name, self._links)
 
     def sample(
         self,
@@ -129,5 +139,41 @@ class Augmentation:
         if pixels.dtype == torch.uint8:
             views *= 1 / 255
         for name, link in self._links.items():
-            views = link.apply_(views, draws[name][rows].to(views.device))
+            views = link.apply_(views, send(draws[name][rows], views.device))
         return views
+
+
+def aligned_views(
+    pixels: Tensor,
+    transformations: Sequence[str | own.Function] | Augmentation = PAPER_CHAIN,
+    *,
+    generator: Generator | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Two views of a batch for `STLLoss`: rows 0 and 1, 2 and 3, ... share their transformations.
+
+    Args:
+        pixels: An even number of images (N, 3, H, W), as uint8 or as floats in [0, 1], on any
+            device. Standardise the views, and not these.
+        transformations: The links of an `Augmentation`, or one that you have built.
+        generator: On the CPU. By default, PyTorch's global one.
+
+    Returns:
+        Two float tensors in [0, 1], of the shape of `pixels` and on their device.
+    """
+    if not isinstance(pixels, Tensor) or pixels.ndim != 4 or pixels.shape[1] != 3:
+        got = tuple(pixels.shape) if isinstance(pixels, Tensor) else type(pixels).__name__
+        raise InputError(f"aligned_views takes a tensor of images (N, 3, H, W); got {got}.")
+    if len(pixels) % 2:
+        raise InputError(
+            f"Aligned views come in pairs, and this batch has {len(pixels)} images. Use an even "
+            "batch_size, and drop_last=True."
+        )
+    if pixels.dtype != torch.uint8 and can_branch(pixels):
+        require_unit_range(pixels)
+    chain = transformations
+    if not isinstance(chain, Augmentation):
+        chain = Augmentation(chain)
+    count, size = len(pixels), min(pixels.shape[2:])
+    first = chain.sample(count, size, generator, aligned=True)
+    second = chain.sample(count, size, generator, aligned=True)
+    return chain.apply(pixels, first), chain.apply(pixels, second)

@@ -62,15 +62,11 @@ def operate_(pixels: Tensor, operation: Tensor, level: Tensor) -> Tensor:
     blends, sharpness = factors[:, :_BLENDS], factors[:, _BLENDS]
     pixels = apply_to_((blends != 1).any(1), colour.blend, pixels, blends)
 
-    def sharpen(images: Tensor, factor: Tensor) -> Tensor:
-        smooth = vision.adjust_sharpness_image(images, 0.0)
-        return smooth.lerp(images, factor[:, None, None, None]).clamp_(0, 1)
-
     def named(name: str) -> Tensor:
         return operation == OPERATIONS.index(name)
 
     amount = strength.abs()[:, None, None, None]
-    pixels = apply_to_(sharpness != 1, sharpen, pixels, sharpness)
+    pixels = apply_to_(sharpness != 1, _sharpen, pixels, sharpness)
     pixels = apply_to_(named("posterize"), _posterize, pixels, 4 - (4 * amount).round())
     pixels = apply_to_(named("solarize"), _solarize, pixels, 1 - amount)
     pixels = apply_to_(named("autocontrast"), vision.autocontrast_image, pixels)
@@ -89,8 +85,16 @@ def _move(pixels: Tensor, moves: Tensor) -> Tensor:
     return F.grid_sample(pixels, grid, align_corners=False)
 
 
+def _sharpen(pixels: Tensor, factor: Tensor) -> Tensor:
+    """Blend with a 3×3 average in which the centre counts five times. The border stays."""
+    # torchvision's own would copy its kernel to the GPU, and wait, on every call.
+    smooth = pixels.clone()
+    smooth[..., 1:-1, 1:-1] = (9 * F.avg_pool2d(pixels, 3, 1) + 4 * pixels[..., 1:-1, 1:-1]) / 13
+    return smooth.lerp(pixels, factor[:, None, None, None]).clamp_(0, 1)
+
+
 def _posterize(pixels: Tensor, bits: Tensor) -> Tensor:
-    levels = 2**bits
+    levels = bits.exp2()
     return (pixels * levels).floor_().minimum(levels - 1) / levels
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from stlkit.devices import send
 from stlkit.errors import InputError, unknown
 from stlkit.transforms import colour, sampling, spatial
 from stlkit.transforms.augmentation import mirror
@@ -95,7 +96,11 @@ class OneOf:
     ) -> dict[str, Tensor]:
         """Under ``choice``, each image's place in the names; under each name, its parameters."""
         choice = torch.randint(len(self._names), (count,), generator=generator)
-        return {"choice": choice} | {n: _CHOICES[n][0](count, size, generator) for n in self._names}
+        draws = {"choice": choice}
+        for name in self._names:
+            sample, _ = _CHOICES[name]
+            draws[name] = sample(count, size, generator)
+        return draws
 
     def apply(self, pixels: Tensor, draws: Mapping[str, Tensor]) -> Tensor:
         """Apply `draws` to uint8 or float images (N, 3, H, H), and return new float images."""
@@ -106,7 +111,7 @@ class OneOf:
                 f"{tuple(pixels.shape)} and draws {counts}."
             )
         views = pixels / 255 if pixels.dtype == torch.uint8 else pixels.detach().float().clone()
-        draws = {name: rows.to(views.device) for name, rows in draws.items()}
+        draws = {name: send(rows, views.device) for name, rows in draws.items()}
         for place, name in enumerate(self._names):
             views = apply_to_(draws["choice"] == place, _CHOICES[name][1], views, draws[name])
         return views

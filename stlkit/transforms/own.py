@@ -8,22 +8,10 @@ import torch
 from torch import Tensor
 
 from stlkit.errors import InputError
+from stlkit.own import Own
 
 Function = Callable[[Tensor, Tensor], Tensor]
 _TOLERANCE = 1e-4
-
-
-class Own(str):
-    """The name under which a run stores a function: "name:fingerprint". It carries the function.
-
-    No code is ever stored. The fingerprint is of what the function does, so that a run folder
-    is not continued with a transformation that has changed.
-    """
-
-    function: Function
-
-    def __reduce__(self) -> Any:
-        return str, (str(self),)
 
 
 def is_own(name: str) -> bool:
@@ -35,7 +23,11 @@ def plain_name(name: str) -> str:
 
 
 def named(transformation: str | Function, size: int = 32) -> str:
-    """A name as it is, or a function, checked, as its name."""
+    """A name as it is, or a function, checked, as "name:fingerprint".
+
+    The fingerprint is of what the function does, so that a run folder is not continued with a
+    transformation that has changed.
+    """
     if not callable(transformation):
         return transformation
     name = check_transformation(transformation, size)
@@ -44,9 +36,7 @@ def named(transformation: str | Function, size: int = 32) -> str:
     signs = torch.randint(2, change.shape, generator=torch.Generator().manual_seed(1)) * 2 - 1
     projections = (change * signs).sum(1) / change.shape[1] ** 0.5
     summary = repr((1000 * projections).round().int().tolist())  # rounded, for other machines
-    own = Own(f"{name}:{hashlib.sha256(summary.encode()).hexdigest()[:6]}")
-    own.function = transformation
-    return own
+    return Own(f"{name}:{hashlib.sha256(summary.encode()).hexdigest()[:6]}", transformation)
 
 
 def apply_own(name: str, pixels: Tensor, strength: Tensor) -> Tensor:
@@ -56,7 +46,7 @@ def apply_own(name: str, pixels: Tensor, strength: Tensor) -> Tensor:
             "function itself in its place."
         )
     # The copy lets a function work in place.
-    changed = name.function(pixels.clone(), strength.to(pixels.device))
+    changed = name.value(pixels.clone(), strength.to(pixels.device))
     return changed.detach().to(pixels.dtype).clamp(0, 1)
 
 

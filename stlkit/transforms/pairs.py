@@ -12,9 +12,13 @@ from stlkit.transforms.labels import unchanged
 from stlkit.transforms.own import Function, apply_own, is_own, named, plain_name
 
 TYPES = ("crop", "brightness", "contrast", "saturation", "hue")
-RANGES = dict(
-    zip(TYPES, (sampling.CROP_AREA, *[sampling.JITTER_FACTOR] * 3, sampling.JITTER_TURNS))
-)
+RANGES = {
+    "crop": sampling.CROP_AREA,
+    "brightness": sampling.JITTER_FACTOR,
+    "contrast": sampling.JITTER_FACTOR,
+    "saturation": sampling.JITTER_FACTOR,
+    "hue": sampling.JITTER_TURNS,
+}
 Types = Sequence[str | Function]
 
 
@@ -68,7 +72,9 @@ def single_draws(
     """For each of `count` images one type, its intensity, and the draws that make just that."""
     types = torch.randint(len(names), (count,), generator=generator)
     intensity = torch.empty(count)
-    draws = unchanged(count) | {name: torch.zeros(count) for name in names if is_own(name)}
+    draws = unchanged(count)
+    for name in filter(is_own, names):
+        draws[name] = torch.zeros(count)
     for index, name in enumerate(names):
         rows = (types == index).nonzero()[:, 0]
         if name == "crop":
@@ -93,9 +99,9 @@ def sample_pairs(
     after = torch.empty_like(before)
     chosen, intensity, draws = single_draws(len(before), before.shape[-1], generator, names)
     for index in chosen.unique().tolist():
-        rows = chosen == index
+        rows = (chosen == index).nonzero()[:, 0]
         if names[index] == "crop":
             after[rows] = spatial.resized_crop(before[rows], draws["crop"][rows])
         else:
-            after[rows] = transform(names[index], before[rows], intensity[rows])
+            after[rows] = transform(names[index], before[rows], intensity[rows].to(before.device))
     return Pairs(before, after, chosen, intensity, draws)

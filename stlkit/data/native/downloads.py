@@ -1,13 +1,11 @@
 """Where the four sets come from. Their publishers give no checksums, so the readers check them."""
 
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlopen
 
-from stlkit.console import progress_bar
+from stlkit.data.download import download
 from stlkit.data.native import celeba, smallnorb
 from stlkit.errors import InputError
-from stlkit.storage import atomic_write, cache_folder, data_folder, locked
+from stlkit.storage import cache_folder, data_folder, downloads_folder, locked
 
 _NORB = "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/"
 ADDRESSES = {
@@ -21,6 +19,8 @@ _CELEBA = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
 def fetch(name: str) -> Path:
     """The set's archive or folder within `STLKIT_DATA`, downloaded if need be."""
     folder = data_folder() / name
+    if not folder.exists():
+        folder = downloads_folder() / name
     if name == "celeba":
         if not any(folder.rglob(celeba.IDENTITIES)):
             raise InputError(
@@ -37,25 +37,5 @@ def fetch(name: str) -> Path:
     with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
         for address, target in targets.items():
             if not target.exists() and (is_archive or not target.with_suffix("").exists()):
-                _download(name, address, target)
+                download(name, [address], target)
     return next(iter(targets.values())) if is_archive else folder
-
-
-def _download(name: str, address: str, target: Path) -> None:
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with urlopen(address, timeout=60) as response, atomic_write(target) as file:
-            length = response.length
-            with progress_bar(total=length, desc=name, delay=3, unit_scale=True) as bar:
-                while chunk := response.read(2**20):
-                    bar.update(file.write(chunk))
-            if length is not None and file.tell() != length:
-                raise OSError(f"the download broke off after {file.tell():,} of {length:,} bytes")
-            file.seek(0)
-            if file.read(2) != b"\x1f\x8b":
-                raise OSError("the server sent something other than a gzip file")
-    except (OSError, HTTPException) as error:
-        raise InputError(
-            f"Could not get {name}: {error}\nDownload {address} by hand, save it as {target}, and "
-            "run again. STLKIT_DATA chooses that folder."
-        ) from None

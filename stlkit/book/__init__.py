@@ -1,0 +1,1 @@
+"""What builds the book and checks its claims. The library imports none of this."""

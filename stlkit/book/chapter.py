@@ -1,0 +1,115 @@
+"""The opening of every notebook: checking its parameters, and naming its runs."""
+
+import ast
+import hashlib
+import json
+from contextlib import suppress
+from typing import Any
+
+from stlkit.book import colab
+from stlkit.book.threads import share_cores
+from stlkit.errors import InputError, unknown
+from stlkit.settings import PROFILES
+
+__all__ = ["begin", "run_folder", "set_up"]
+
+_INJECTED = "# Parameters"  # the first line of the cell that papermill adds
+# How a run is carried out does not change what it learns.
+_MANNER = {"max_minutes", "checkpoint_seconds", "device", "precision", "compile", "progress"}
+_KINDS = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+    dict: "a JSON object",
+}
+
+
+def set_up(keep_on_drive: bool = False) -> None:
+    """What a notebook's first cell does, before it imports torch.
+
+    It keeps idle threads from holding on to a shared core. On Colab it also says if there is no
+    GPU, and with `keep_on_drive` works in ``MyDrive/stlkit``.
+    """
+    share_cores()
+    if colab.on_colab():
+        if keep_on_drive:
+            colab.work_on_drive()
+        colab.say_if_there_is_no_gpu()
+
+
+def begin(namespace: dict[str, Any], **kinds: type) -> None:
+    """Check and convert a notebook's parameters in place, and set the style of its figures.
+
+    papermill only warns about a misspelt parameter, and passes lists, and with ``-r`` numbers
+    too, as text. Here the first is an error and the second is converted.
+
+    Args:
+        namespace: The notebook's ``globals()``.
+        **kinds: The type of each parameter besides ``profile`` and ``seed``.
+    """
+    from stlkit.devices import choose_device
+    from stlkit.plots.style import use_style
+
+    kinds = {"profile": str, "seed": int} | kinds
+    for cell in namespace.get("In", ()):
+        if cell.splitlines()[:1] == [_INJECTED]:
+            for name in assignments(cell).keys() - kinds.keys():
+                raise unknown("parameter", name, kinds)
+    for name, kind in kinds.items():
+        namespace[name] = _converted(name, namespace[name], kind)
+    if namespace["profile"] not in PROFILES:
+        raise unknown("profile", namespace["profile"], PROFILES)
+    use_style()
+    print(f"Running at profile {namespace['profile']!r} with seed {namespace['seed']}.")
+    if namespace["profile"] in ("colab", "paper") and choose_device().type == "cpu":
+        print("This profile is meant for a GPU, and there is none. Training would take days.")
+
+
+def run_folder(method: str, data: str, profile: str, seed: int, overrides: dict[str, Any]) -> str:
+    """A folder name that differs whenever the run would, so that a sweep needs no care."""
+    if own := sorted(overrides.keys() & {"profile", "seed", "out", "callback"}):
+        raise InputError(f"The notebook sets {own} itself. Take them out of overrides.")
+    chain = overrides.get("transformations")
+    if isinstance(chain, list | tuple) and any(map(callable, chain)):
+        from stlkit.transforms.own import named
+
+        overrides = overrides | {"transformations": [named(link) for link in chain]}
+    changes = sorted(item for item in overrides.items() if item[0] not in _MANNER)
+    suffix = "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:6] if changes else ""
+    return f"{method}-{profile}-{data}-seed{seed}{suffix}"
+
+
+def assignments(cell: str) -> dict[str, Any]:
+    """The names that a cell of plain assignments sets, with their values where literal."""
+    values = {}
+    for statement in ast.parse(cell).body:
+        if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
+            try:
+                value = ast.literal_eval(statement.value)
+            except ValueError:
+                value = None
+            values[statement.targets[0].id] = value
+    return values
+
+
+def parse_value(text: str) -> Any:
+    """What `text` means in JSON or in Python, or else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
+
+
+def _converted(name: str, given: Any, kind: type) -> Any:
+    if kind is str:
+        return "" if given is None else str(given)
+    value = parse_value(given) if isinstance(given, str) else given
+    is_number = type(value) in (int, float)
+    if kind is list and (is_number or isinstance(value, tuple)):
+        return [value] if is_number else list(value)
+    if is_number and (kind is float or (kind is int and float(value).is_integer())):
+        return kind(value)
+    if type(value) is not kind:
+        raise InputError(f"The parameter {name} must be {_KINDS.get(kind, kind)}; got {given!r}.")
+    return value

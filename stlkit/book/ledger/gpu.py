@@ -1,0 +1,139 @@
+"""The claims that the records of `stlkit reproduce gpu` bear on. A row appears with its records."""
+
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stlkit.book.ledger.rule import Measured, Row, exceeds, scale_of
+from stlkit.results import paper_table, scores_table
+from stlkit.results.records import records_in
+from stlkit.storage import RESULTS
+
+Record = dict[str, Any]
+_RECIPE_STEPS = 82_000
+
+
+def rows(folder: str | None = None) -> list[Row]:
+    """From the reader's own records if they have any from a GPU, and otherwise from ours."""
+    records = (folder and _from_a_gpu(Path(folder).expanduser())) or _from_a_gpu(
+        RESULTS / "records"
+    )
+    found = []
+    for record in records:
+        if record["experiment"] == "stl-1" and record["metrics"]:
+            found += _cost(record)
+    for experiment, claims in {"gpu-abcd": _abcd, "gpu-stl": _stl}.items():
+        by_data: dict[str, list[Record]] = {}
+        for record in records:
+            if record["experiment"] == experiment:
+                by_data.setdefault(record["data"]["hash"], []).append(record)
+        for same_data in by_data.values():
+            found += claims(same_data)
+    return found
+
+
+def _from_a_gpu(folder: Path) -> list[Record]:
+    return [
+        record
+        for record in records_in(folder)
+        if record.get("device") == "cuda"
+        and record["settings"].get("profile") in ("colab", "paper")
+    ]
+
+
+def _scale(record: Record) -> str:
+    return escape(f"{scale_of(record)}, {record['hardware']}").replace("|", "&#124;")
+
+
+def _cost(record: Record) -> list[Row]:
+    seconds = pd.DataFrame(record["metrics"]).pivot_table(
+        "seconds", "round", ["pipeline", "method"]
+    )
+    found = []
+
+    def add(source: str, claim: str, printed: str, values: Any, bar: float, sign: int) -> None:
+        ours, verdict = exceeds(values.tolist(), bar, 2, sign)
+        scale = f"ResNet-18 at 96 px, {record['hardware']}, over rounds"
+        found.append(Row(source, claim, printed, ours, scale, "gpu", verdict))
+
+    ratio = f"{paper_table('stl-1').set_index('method')['ratio']['STL']:g}"
+    for pipeline, manner in {"stlkit": "eager", "compiled": "compiled"}.items():
+        if (pipeline, "stl") not in seconds:
+            continue
+        step = seconds[pipeline, "stl"]
+        if (pipeline, "simclr") in seconds:
+            claim = f"STL's {manner} step costs about a tenth more than SimCLR's: below 1.15 times"
+            add("STL, Table 1", claim, ratio, step / seconds[pipeline, "simclr"], 1.15, -1)
+        if ("plain", "stl") in seconds:
+            claim = f"The {manner} step is 10 times as fast as a plain pipeline with two loaders"
+            add("Our goal", claim, "–", seconds["plain", "stl"] / step, 10, 1)
+        claim = f"The STL-10 recipe takes under 20 minutes, going by the {manner} step"
+        add("Our goal", claim, "–", step * _RECIPE_STEPS / 60, 20, -1)
+    return found
+
+
+def _abcd(records: list[Record]) -> list[Row]:
+    trained = [record for record in records if record["label"] == "ABCD"]
+    if not trained:
+        return []
+    paper = paper_table("abcd-3").merge(paper_table("abcd-5"))
+    printed = paper.query("dataset == 'Cars3D' and method == 'ABCD'").iloc[0]
+    scores, found = scores_table(trained), []
+    for source, what, column, its_column, sign in [
+        ("Table 3", "domain accuracy", "domain", "domain_accuracy", -1),
+        ("Table 3", "content accuracy", "factors", "factor_accuracy", 1),
+        ("Table 5", "top-1 retrieval", "top1", "top1", 1),
+    ]:
+        ours, verdict = exceeds(scores[column].tolist(), printed[its_column] - sign * 0.02, 3, sign)
+        claim = f"The paper's recipe comes within 0.02 of its {what}"
+        figure, scale = f"{printed[its_column]:g}", _scale(trained[0])
+        found.append(Row(f"ABCD, {source}", claim, figure, ours, scale, "gpu", verdict))
+    return found
+
+
+def _mean_in_percent(by_set: pd.DataFrame) -> pd.DataFrame:
+    return (100 * by_set.mean(axis=1)).rename("score").reset_index()
+
+
+def _stl(records: list[Record]) -> list[Row]:
+    own = [record for record in records if record["label"] == "STL"]
+    if not own:
+        return []
+    scale, found = _scale(own[0]), []
+
+    def compare(
+        source: str,
+        claim: str,
+        table: pd.DataFrame,
+        rivals: list[str],
+        digits: int,
+        margin: int = 0,
+    ) -> None:
+        values = table.groupby("model")["score"].agg(list).to_dict()
+        present = [rival for rival in rivals if rival in values]
+        if "STL" in values and present:
+            measured = Measured({str(k): v for k, v in values.items()}, digits, scale, "gpu")
+            found.append(measured.beats(f"STL, {source}", claim, "STL", present, margin=margin))
+
+    transfer = scores_table([r for r in records if r["label"] in ("STL", "SimCLR")], "transfer")
+    if not transfer.empty:
+        # Only the sets on which every run has been scored, so that the means are comparable.
+        by_set = transfer.pivot_table("accuracy", ["model", "seed"], "set").dropna(axis=1)
+        inside = by_set.columns == own[0]["data"]["name"]
+        if (outside := by_set.loc[:, ~inside]).shape[1]:
+            claim = f"STL transfers better than SimCLR: mean of {outside.shape[1]} sets (%)"
+            compare("Table 11", claim, _mean_in_percent(outside), ["SimCLR"], 1)
+        if inside.any():
+            claim = "In-domain, STL loses less than a point to SimCLR (%)"
+            compare("Table 11", claim, _mean_in_percent(by_set.loc[:, inside]), ["SimCLR"], 1, 1)
+    if not (types := scores_table(records, "prediction")).empty:
+        claim = "STL's features tell the type of a transformation better than SimCLR's (%)"
+        compare("Table 5", claim, types.assign(score=100 * types["type"]), ["SimCLR"], 1)
+    if not (ranks := scores_table(records, "equivariance")).empty:
+        ranks = ranks.query("family == 'all' and predictor == 'φ'").rename(columns={"mrr": "score"})
+        compare("Table 6", "φ predicts views better than untrained: MRR", ranks, ["untrained"], 2)
+        claim = "STL's φ predicts views better than one with labels: MRR"
+        compare("Table 6", claim, ranks, ["EquiMod", "SIE"], 2)
+    return found

@@ -1,0 +1,122 @@
+"""Staging the pages and building the site, with warnings as errors."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from stlkit.book.publish.address import read_address
+from stlkit.book.publish.downloads import offer_downloads
+from stlkit.console import note
+from stlkit.errors import InputError, TrainingError, unknown
+from stlkit.storage import atomic_write, cache_folder
+
+_MATHJAX = "mathjax@3.2.2"
+_MATHJAX_FILE = "tex-svg-full.js"  # one file, which needs neither fonts nor a network
+_MARKER = ".stlkit-build"
+
+
+def build_book(
+    root: Path, build: Path, parameters: dict[str, Any], solutions: bool = False
+) -> Path:
+    """Build the book whose sources are in `root`, and return its front page."""
+    if not (root / "_toc.yml").exists():
+        raise InputError(f"{root.resolve()} has no _toc.yml. Run this in the book's top folder.")
+    if not (find_spec("papermill") and find_spec("jupyter_book")):
+        raise InputError("The book's tools are missing. Install them: pip install -e '.[book]'")
+    from stlkit.book.ledger import as_markdown
+    from stlkit.book.publish import execute
+
+    notebooks = sorted((root / "notebooks").glob("*.ipynb"))
+    declared = {name for notebook in notebooks for name in execute.declared_parameters(notebook)}
+    for name in parameters.keys() - declared:
+        raise unknown("notebook parameter", name, sorted(declared))
+    address = read_address(root)
+    source, site = _clear(build)
+
+    package = execute.package_hash()
+    for notebook in notebooks:
+        executed = execute.execute(notebook, build, parameters, package, solutions)
+        execute.prepare_page(executed, source / "notebooks" / notebook.name)
+    shutil.copytree(root / "book", source / "book")
+    shutil.copy(root / "_toc.yml", source)
+    _write_config(root / "_config.yml", source, address)
+    if (source / "book" / "ledger.md").exists():
+        ledger = as_markdown(parameters.get("records"))
+        (source / "book" / "ledger.inc").write_text(ledger, encoding="utf-8")
+    offer_downloads(root, source / "book")
+
+    # Always from scratch: Sphinx would not repeat the warnings of a page that it has cached.
+    program = "from jupyter_book.cli.main import main; main()"
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        "build",
+        str(source),
+        "-W",
+        "-n",
+        "--keep-going",
+        "-q",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        problems = result.stderr.split("Traceback (most recent call last)")[0].strip()
+        raise TrainingError(f"Jupyter Book failed:\n{problems or result.stderr}")
+    shutil.rmtree(site, ignore_errors=True)
+    (source / "_build" / "html").replace(site)
+    return site / "index.html"
+
+
+def _clear(build: Path) -> tuple[Path, Path]:
+    """Empty the staging folder. The last good site stays until there is a new one."""
+    source, site = build / "src", build / "html"
+    ours = (build / _MARKER).exists()
+    if not ours and any(path.exists() for path in (source, site, build / "executed")):
+        raise InputError(f"{build} holds files that a build would replace. Choose another --out.")
+    shutil.rmtree(source, ignore_errors=True)
+    source.mkdir(parents=True)
+    (build / _MARKER).touch()
+    return source, site
+
+
+def _write_config(original: Path, source: Path, address: str) -> None:
+    import yaml
+
+    config = yaml.safe_load(original.read_bytes())
+    if address.startswith("https://github.com/"):  # Colab opens notebooks from nowhere else
+        config["launch_buttons"] = {"colab_url": "https://colab.research.google.com"}
+        config.setdefault("html", {})["use_repository_button"] = True
+    else:
+        config["launch_buttons"] = {"colab_url": "", "binderhub_url": "", "thebe": False}
+    if script := _mathjax():
+        (source / "vendor").mkdir()
+        shutil.copy(script, source / "vendor" / _MATHJAX_FILE)
+        sphinx = config["sphinx"]["config"]
+        sphinx["html_static_path"] = [*sphinx.get("html_static_path", ()), "vendor"]
+        sphinx["mathjax_path"] = _MATHJAX_FILE
+    else:
+        note("npm could not supply MathJax, so the pages will load it from the network.")
+    (source / "_config.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
+
+
+def _mathjax() -> Path | None:
+    script, npm = cache_folder() / f"{_MATHJAX}.js", shutil.which("npm")
+    if not script.exists() and npm:
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                command = [npm, "pack", _MATHJAX, "--fetch-retries=0"]
+                subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=120)
+                with tarfile.open(next(Path(folder).glob("*.tgz"))) as archive:
+                    content = archive.extractfile(f"package/es5/{_MATHJAX_FILE}")
+                    assert content is not None
+                    script.parent.mkdir(parents=True, exist_ok=True)
+                    with atomic_write(script) as file:
+                        file.write(content.read())
+        except (OSError, subprocess.SubprocessError, tarfile.TarError):
+            return None
+    return script if script.exists() else None

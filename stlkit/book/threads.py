@@ -1,0 +1,21 @@
+"""Keeping idle threads from holding a core that another program needs."""
+
+import os
+
+# After each operation, a thread spins while it waits for the next: by default for many
+# milliseconds. On a shared core it then takes the time of the very thread that it waits for.
+SHORT_WAITS = {
+    "GOMP_SPINCOUNT": "5000",  # GNU OpenMP, in turns of its loop
+    "KMP_BLOCKTIME": "1",  # Intel's and LLVM's OpenMP, in milliseconds
+    "OPENBLAS_THREAD_TIMEOUT": "18",  # as a power of two of clock cycles
+}
+
+
+def share_cores() -> None:
+    """The libraries read these when they load, so call this before importing torch.
+
+    The number of threads stays, and with it every result.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        for name, value in SHORT_WAITS.items():
+            os.environ.setdefault(name, value)

@@ -1,0 +1,38 @@
+"""The settings that a file of format 1 may hold for any method, and what a missing one means."""
+
+from typing import Any
+
+SETTINGS_OF_FORMAT_1: dict[str, Any] = {
+    "transformations": ("crop", "jitter", "grey", "flip", "blur"),
+    "targets": ("crop", "jitter"),
+    "encoder": "resnet18",
+    "projector": (512, 512, 128),
+    "code_layers": (512, 512, 128),
+    "code_projector": (512, 512, 128),
+    "label_layers": (512, 512),
+    "base": "simclr",
+    "predictor_width": 4096,
+    "teacher_momentum": 0.996,
+    "redundancy_weight": 0.0051,
+    "temperature": 0.2,
+    "inv_weight": 1.0,
+    "equi_weight": 1.0,
+    "trans_weight": 0.2,
+    "prediction_weight": 0.5,
+    "phi_rank": 0,
+    "code_from_difference": False,
+    "trans_temperature": 0.0,
+    "group_size": 2,
+    "single_share": 0.0,
+    "single_weight": 1.0,
+    "composition_weight": 0.0,
+    "pretrained": False,
+    "content_width": 128,
+    "domain_width": 256,
+    "images_per_domain": 32,
+    "negatives": "domain",
+    "decoder": (256, 256, 256, 256, 256, 64),
+    "distance": "vgg16",
+    "code_learning_rate": 3e-3,
+    "frozen_hash": "",
+}

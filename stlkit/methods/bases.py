@@ -1,0 +1,187 @@
+"""The four bases (App. A). A method says what should agree, and its base scores the agreement.
+
+A method on a base has `pairs(batch, y1, y2)`, and a projector `g_TERM` for each pair.
+"""
+
+import math
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stlkit.losses import barlow_twins, info_nce, negative_cosine
+from stlkit.methods.optimisation import make_optimizer
+from stlkit.networks import mlp
+from stlkit.options import Option, number, whole, widths
+from stlkit.processes import gathered
+from stlkit.settings import Recipe, Settings
+
+Terms = dict[str, Tensor]  # scalars by name
+Pairs = dict[str, tuple[Tensor, Tensor]]  # for each term, two sets that should agree row by row
+
+
+def _projectors(model: Any) -> dict[str, Any]:
+    children = model.named_children()
+    return {name.removeprefix("g_"): part for name, part in children if name.startswith("g_")}
+
+
+def _predictors(model: Any, hidden: int) -> nn.ModuleDict:
+    """A predictor q after each projector."""
+    predictors = nn.ModuleDict()
+    for term, projector in _projectors(model).items():
+        width = projector[-1].weight.shape[0]
+        predictors[term] = mlp(width, (hidden, width))
+    return predictors
+
+
+def _heads(projector: tuple[int, ...], **others: Any) -> dict[str, Any]:
+    """Beyond SimCLR, the code's projector is like the features'."""
+    return {"projector": projector, "code_projector": projector, **others}
+
+
+class Base:
+    """What a method without a base gets: no further networks, and one optimiser."""
+
+    options: dict[str, Option] = {}
+    recipe = Recipe()
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def equip(self, model: Any) -> None:
+        """Add the networks that this base needs."""
+
+    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+        raise NotImplementedError
+
+    def optimizers(self, model: Any) -> list[torch.optim.Optimizer]:
+        learnt = [weight for weight in model.parameters() if weight.requires_grad]
+        return [make_optimizer(learnt, self.settings)]
+
+    def follow_encoder(self, model: Any) -> None:
+        """Called once the encoder has been given pretrained weights."""
+
+    def after_step(self, model: Any, step: int) -> None:
+        pass
+
+
+class SimCLR(Base):
+    options = {"projector": widths(512, 512, 128), "temperature": number(0.2, positive=True)}
+    recipe = Recipe(small={"projector": (256, 256, 128)}, smoke={"projector": (32, 16)})
+
+    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+        """Eq. 10."""
+        temperature = self.settings.temperature
+        return {term: info_nce(*gathered(a, b), temperature) for term, (a, b) in pairs.items()}
+
+
+class BarlowTwins(Base):
+    options = {"projector": widths(512, 2048), "redundancy_weight": number(0.0051)}
+    recipe = Recipe(paper=_heads((512, 2048)), small=_heads((256, 512)), smoke=_heads((32, 32)))
+
+    def equip(self, model: Any) -> None:
+        model.loss_scale = 2.0**7  # its loss is a sum over the columns
+
+    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+        """Eq. 23."""
+        weight = self.settings.redundancy_weight
+        return {term: barlow_twins(*gathered(a, b), weight) for term, (a, b) in pairs.items()}
+
+
+class SimSiam(Base):
+    options = {"projector": widths(2048, 2048), "predictor_width": whole(512)}
+    recipe = Recipe(
+        paper=_heads((2048, 2048)),
+        small=_heads((512, 512), predictor_width=128),
+        smoke=_heads((32, 32), predictor_width=16),
+    )
+
+    def equip(self, model: Any) -> None:
+        for projector in _projectors(model).values():
+            projector.append(nn.BatchNorm1d(projector[-1].out_features))
+        model.q = _predictors(model, self.settings.predictor_width)
+
+    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+        """Eq. 19, with the minus sign that it lacks."""
+        terms = {}
+        for term, (a, b) in pairs.items():
+            q = model.q[term]
+            terms[term] = (
+                negative_cosine(q(a), b.detach()) + negative_cosine(q(b), a.detach())
+            ) / 2
+        return terms
+
+    def optimizers(self, model: Any) -> list[torch.optim.Optimizer]:
+        """The predictors keep their learning rate."""
+        named = model.named_parameters()
+        others = [w for name, w in named if w.requires_grad and not name.startswith("q.")]
+        steady = make_optimizer(list(model.q.parameters()), self.settings)
+        steady.param_groups[0]["constant"] = True
+        return [make_optimizer(others, self.settings), steady]
+
+
+class _NoMove(nn.Module):
+    def forward(self, code: Tensor, features: Tensor) -> Tensor:
+        return features
+
+
+class BYOL(Base):
+    options = {
+        "projector": widths(4096, 256),
+        "predictor_width": whole(4096),
+        "teacher_momentum": number(0.996, most=1),
+    }
+    recipe = Recipe(
+        paper=_heads((4096, 256)),
+        # At 0.996 the teacher would lag a quarter of a short run.
+        small=_heads((512, 128), predictor_width=512, teacher_momentum=0.99),
+        smoke=_heads((32, 16), predictor_width=32),
+    )
+
+    def equip(self, model: Any) -> None:
+        # The teacher is a moving average of f, f_T and the projectors. It only supplies targets,
+        # so its copy gets stand-ins for φ and for the heads that predict labels.
+        stand_ins = {"phi": _NoMove(), "h": None}
+        parts = dict(model.named_children())
+        replaced = {id(parts[name]): stand_ins[name] for name in stand_ins if name in parts}
+        model.teacher = deepcopy(model, replaced).requires_grad_(False)
+        model.q = _predictors(model, self.settings.predictor_width)
+
+    def follow_encoder(self, model: Any) -> None:
+        model.teacher.encoder.load_state_dict(model.encoder.state_dict())
+
+    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+        with torch.no_grad():
+            y1, y2 = map(model.teacher.encoder, batch.views[:2])
+            targets = model.teacher.pairs(batch, y1, y2)
+        terms = {}
+        for term, (a, b) in pairs.items():
+            q = model.q[term]
+            target_a, target_b = targets[term]
+            if term == "equi":  # Eq. 17: only predictions chase real views, and b holds both
+                terms[term] = 2 * _squared_distance(q(b), target_a)
+            else:  # Eq. 15, in both directions
+                terms[term] = _squared_distance(q(a), target_b) + _squared_distance(q(b), target_a)
+        return terms
+
+    def after_step(self, model: Any, step: int) -> None:
+        fall = (1 + math.cos(math.pi * step / (self.settings.steps or 1))) / 2
+        momentum = 1 - (1 - self.settings.teacher_momentum) * fall
+        student = dict(model.named_parameters())
+        teacher = dict(model.teacher.named_parameters())
+        update = torch.optim.swa_utils.get_ema_multi_avg_fn(momentum)
+        update(list(teacher.values()), [student[name] for name in teacher], step)
+
+
+def _squared_distance(predictions: Tensor, targets: Tensor) -> Tensor:
+    """Between the rows, once they have unit length."""
+    return 2 + 2 * negative_cosine(predictions, targets)
+
+
+BASES: dict[str, type[Base]] = {
+    "simclr": SimCLR,
+    "byol": BYOL,
+    "simsiam": SimSiam,
+    "barlow": BarlowTwins,
+}

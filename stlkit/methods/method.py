@@ -1,0 +1,163 @@
+"""What the training loop asks of a method."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Generator, Tensor, nn
+
+from stlkit.data.images import Images, Summary
+from stlkit.data.samplers import Sampler, grouped_batches, shuffled_batches
+from stlkit.methods.bases import BASES, Base, Terms
+from stlkit.methods.optimisation import learning_rate_scale
+from stlkit.methods.scales import STL_SCALE
+from stlkit.networks import Encoder
+from stlkit.networks.backbones import encoder_option
+from stlkit.options import Option, flag, names, one_of
+from stlkit.settings import Recipe, Settings
+from stlkit.transforms import Augmentation
+from stlkit.transforms.augmentation import PAPER_CHAIN
+from stlkit.transforms.own import named
+
+Draws = list[dict[str, Tensor]]  # the transformations' parameters, for each view
+
+
+@dataclass
+class Batch:
+    """This process's share of a step, on the device."""
+
+    views: list[Tensor]
+    draws: Draws
+    indices: Tensor  # each image's place in the data set
+    labels: Tensor  # -1 where there is none
+
+
+def _check_chain(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(named(link) for link in names().check(name, value))
+
+
+class Method(nn.Module):
+    """The base class of every method, and of one of your own.
+
+    Write `forward`, and `build` if you need more networks than ``self.encoder``. Keep any other
+    state that changes in buffers, and a run then resumes exactly.
+
+    Attributes:
+        options: The method's own settings and their defaults, such as ``{"margin": 0.5}``. They
+            become keywords of `train`, and attributes of ``self.settings``.
+        aligned: Whether rows 0 and 1, 2 and 3, ... share their transformations.
+        encoder: Maps float images in [0, 1] to features (N, ``encoder.width``).
+    """
+
+    options: dict[str, Any] = {}
+    fixed_options: Set[str] = frozenset()  # stored with a run, but not for a reader to set
+    scale = STL_SCALE
+    recipe = Recipe()
+    presets: dict[str, dict[str, Any]] = {}
+    default_data = ("photos", "stl10")  # the embedded set, and the real one
+
+    two_views = True  # or else it gets the clean images
+    aligned = False
+    on_a_base = False  # whether SimCLR, BYOL, SimSiam or Barlow Twins scores its `pairs`
+    needs_domains = False  # whether every image must have a label
+    grouped = False  # whether a batch is made of groups of images, each from one domain
+    stages = 1  # each lasts the settings' epochs, and may leave some weights unused
+    loss_scale = 2.0**12  # where fp16's scaling starts; each overflow costs a step
+
+    def __init__(self, settings: Settings, data: Summary) -> None:
+        super().__init__()
+        self.settings = settings
+        self.data = data
+        self.base = BASES[settings.base](settings) if self.on_a_base else Base(settings)
+        self.augmentation = self.build_augmentation()
+        self.encoder = self.build_encoder()
+        self.build()
+        self.base.equip(self)
+
+    def build(self) -> None:
+        """Add the method's other networks, as attributes. They are trained and saved."""
+
+    def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
+        """Return the loss terms, and features of the batch (N, d) to be watched for collapse.
+
+        ``batch.views`` holds two views, as floats in [0, 1]. ``batch.labels`` has each image's
+        label or -1, and ``batch.indices`` its place in the data. The terms are scalars by name:
+        ``"loss"`` is minimised, and all go into the run's history.
+        """
+        raise NotImplementedError
+
+    def after_step(self, step: int) -> None:
+        """Called after each update: the place for a moving average."""
+        self.base.after_step(self, step)
+
+    def before_step(self, step: int) -> None:
+        """The place to switch stages."""
+
+    @classmethod
+    def shared_options(cls) -> dict[str, Option]:
+        options = {"encoder": encoder_option("resnet18"), "pretrained": flag(False)}
+        if cls.two_views:
+            options["transformations"] = Option(PAPER_CHAIN, _check_chain)
+        if cls.on_a_base:
+            options["base"] = one_of(*BASES)
+        return options
+
+    @classmethod
+    def check(cls, settings: Settings, given: Set[str]) -> None:
+        """Refuse settings that do not fit together. `given` names the reader's overrides."""
+
+    @classmethod
+    def variant(cls, settings: Settings) -> type["Method"]:
+        """The class that carries out these settings."""
+        return cls
+
+    def with_total(self, terms: Terms) -> Terms:
+        """The terms and their sum, in which the option `TERM_weight` weighs each."""
+        weighted = [getattr(self.settings, f"{term}_weight") * terms[term] for term in terms]
+        return {"loss": torch.stack(weighted).sum(), **terms}
+
+    def adopt(self, criterion: nn.Module) -> None:
+        """Keep `criterion`, and hold its networks under their own names, as checkpoints do."""
+        for name, network in criterion.named_children():
+            self.add_module(name, network)
+        object.__setattr__(self, "criterion", criterion)  # as a child, it would be saved twice
+
+    def build_encoder(self) -> Any:
+        """What `Run.encode` calls: a module with a `backbone` and the `width` of its output."""
+        return Encoder(self.settings.encoder, self.settings.size, self.settings.pretrained)
+
+    def build_augmentation(self) -> Any:
+        return Augmentation(self.settings.transformations) if self.two_views else None
+
+    def prepare(self) -> None:
+        """Fetch the outside weights that training needs. A run that is only loaded needs none."""
+        if self.settings.pretrained:
+            self.encoder.load_pretrained()
+            self.base.follow_encoder(self)
+
+    def sampler(self, images: Images) -> Sampler:
+        batch_size, seed = self.settings.batch_size, self.settings.seed
+        if self.grouped and images.labels is not None:
+            per_domain = self.settings.images_per_domain
+            return grouped_batches(images.labels, batch_size // per_domain, per_domain, seed)
+        return shuffled_batches(len(images), batch_size, seed)
+
+    def draw(self, count: int, generator: Generator) -> Draws:
+        """The randomness of a step, with one row per image."""
+        if not self.two_views:
+            return []
+        size, aligned = self.settings.size, self.aligned
+        return [self.augmentation.sample(count, size, generator, aligned=aligned) for _ in range(2)]
+
+    def views(self, pixels: Tensor, draws: Draws) -> list[Tensor]:
+        if not self.two_views:
+            return [pixels / 255]
+        return [self.augmentation.apply(pixels, view) for view in draws]
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """All step after one backward pass; `detach` keeps rival objectives apart."""
+        return self.base.optimizers(self)
+
+    def learning_rate_scale(self, step: int) -> float:
+        return learning_rate_scale(step, self.settings, self.data.count)
