@@ -19,6 +19,7 @@ from stlkit.chapter import begin
 from stlkit.errors import InputError
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+pytestmark = pytest.mark.xdist_group("notebooks")  # so that UMAP is compiled once
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

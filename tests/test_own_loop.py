@@ -136,7 +136,8 @@ import sys, lightning, torch, stlkit
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-toys = stlkit.load_images("toys", size=16)[::16]
+toys = stlkit.load_images("toys", size=16)
+toys = toys[toys.labels.argsort(stable=True)[::18]]  # six of each, so all batches have one size
 data, seen = TensorDataset(toys.pixels, toys.labels, torch.arange(len(toys))), []
 
 class Both(lightning.LightningModule):

@@ -56,8 +56,9 @@ def plan(profile: str, experiment: str = "stl-1") -> tuple[list[Trial], int]:
     if experiment == "stl-steps":
         if profile != "cpu":
             raise InputError("stl-steps times the CPU. Use it with --profile cpu.")
-        tricks = [replace(ours, pipeline=each) for ours in (small, large) for each in WITHOUT]
-        return [*_table_1(small), *tricks, large], 3
+        small = replace(small, warm_up=3, repeats=6, rounds=3)
+        trials = [replace(small, pipeline=each) for each in WITHOUT] + _table_1(small)
+        return trials + [replace(large, pipeline=each) for each in ("stlkit", *WITHOUT)], 2
     if profile in ("colab", "paper"):
         # A GPU is not shared, and compiling is slow, so each contender has one turn of 3 rounds.
         ours = Trial("step", "paper", device="cuda", warm_up=20, repeats=50, rounds=3)
@@ -143,7 +144,7 @@ def _take_turns(
         for turn, trial in progress_bar(iterable=order, desc="benchmark"):
             start = time.monotonic()
             try:
-                for number, measured in enumerate(_run(trial, folder), turn):
+                for number, measured in enumerate(_run(trial, folder), turn * trial.rounds):
                     record["metrics"].append({**asdict(trial), "round": number, **measured})
             except TrainingError as error:
                 failed.append({**asdict(trial), "error": str(error)})
