@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from stlkit.evaluation import knn_probe, linear_probe
     from stlkit.methods import Method, STLLoss
     from stlkit.report import equivariance_report
-    from stlkit.training import Run, load_run, train
+    from stlkit.training import Run, load_run
+    from stlkit.training.train import train
     from stlkit.transforms.augmentation import aligned_views
 
 __version__ = "0.1.0"

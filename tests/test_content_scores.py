@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from stlkit import transforms
+from stlkit.book.experiments.translation import translation_errors
 from stlkit.errors import InputError
 from stlkit.evaluation import (
     ContentCodes,
@@ -21,7 +22,6 @@ from stlkit.evaluation import (
     retrieve,
     score_content,
 )
-from stlkit.evaluation.translation import translation_errors
 from stlkit.results import paper_table
 
 DOMAIN, POSE = np.array(list(product(range(12), range(10)))).T

@@ -11,10 +11,10 @@ from helpers import few_toys, png, write
 from stlkit.book import ledger
 from stlkit.book.benchmark import suite
 from stlkit.book.gpu import checks, loads, schedule
+from stlkit.book.recording import new_record, save_record
 from stlkit.cli import main
 from stlkit.errors import TrainingError
 from stlkit.results import load_records
-from stlkit.results.records import new_record, save_record
 
 # As on a machine that is offline, and has neither the book's tools nor stlkit installed.
 ABSENT = ["umap", "papermill", "ipywidgets", "IPython", "lightly", "pycocotools", "nbformat"]

@@ -117,14 +117,25 @@ def test_installed_from_a_wheel_it_trains_and_loads_its_weights(root, tmp_path):
     subprocess.run([*pip, "--no-build-isolation", "--target", target, source], check=True)
     shutil.rmtree(source)
     program = """
-import stlkit, stlkit.results as results
+import torch, stlkit, stlkit.results as results
 print(stlkit.__file__)
 run = stlkit.train("stl", profile="smoke", progress=False)
 print(run.finished, stlkit.load_run("stl").finished)
+class Mine(stlkit.Method):
+    def forward(self, batch):
+        y1, y2 = map(self.encoder, batch.views)
+        return {"loss": stlkit.losses.info_nce(y1, y2, 0.2)}, y1
+module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 4))
+pixels = torch.rand(32, 3, 32, 32)
+stlkit.train(Mine, pixels.numpy(), profile="smoke", encoder=module, out="mine", progress=False)
+run = stlkit.load_run("mine", method=Mine, encoder=module)
+y1, y2 = map(run.encode, stlkit.aligned_views(pixels))
+print(*stlkit.STLLoss(4)(y1, y2), len(stlkit.domain_batches([0, 0, 1, 1], 2, 2)))
 print(len(results.load_records("stl-fig1")), len(results.paper_table("stl-1")))
 """
     environment = os.environ | {"PYTHONPATH": str(target)}
     output = subprocess.check_output(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
     )
-    assert output.splitlines() == [str(target / "stlkit" / "__init__.py"), "True True", "6 4"]
+    home = str(target / "stlkit" / "__init__.py")
+    assert output.splitlines() == [home, "True True", "loss inv equi trans 1", "6 4"]

@@ -148,11 +148,3 @@ def image_dependence(
 
     codes = torch.stack([_code_of(run, code, view(), view()) for _ in range(transformations)])
     return (codes.var(1).mean() / codes.flatten(0, 1).var(0).mean()).item()
-
-
-def crop_apart(codes: Codes) -> float:
-    """How many times as far a colour change's code is from a crop's as from another colour's."""
-    vectors, types = torch.from_numpy(codes.vectors[:4000]), codes.types[:4000]
-    distances, colour = torch.cdist(vectors, vectors).numpy(), types != "crop"
-    other_colour = colour[:, None] & colour & (types[:, None] != types)
-    return float(distances[colour][:, ~colour].mean() / distances[other_colour].mean())

@@ -64,7 +64,8 @@ class EquivariantSpace:
         real, moved = self._training_views(images, seed)
         head = project or getattr(self._model, "g_equi", nn.Identity())
         self._real = _calibrated(head, real)
-        if project is None and hasattr(self._model, "q"):  # BYOL's and SimSiam's predictor
+        if project is None and hasattr(self._model, "q") and self._model.on_a_base:
+            # BYOL and SimSiam send predictions through their predictor.
             head = nn.Sequential(self._model.g_equi, self._model.q["equi"])
         self._predicted = _calibrated(head, moved)
         self._real_mean, self._moved_mean = real.mean(0), moved.mean(0)

@@ -18,7 +18,7 @@ from stlkit.methods.implicit import ESSL, AugSelf
 from stlkit.methods.labelled import WITH_LABELS
 from stlkit.methods.method import Batch
 from stlkit.training.building import build_model, load_weights
-from stlkit.training.checkpoints import Checkpoint, write_checkpoint
+from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.export import write_features, write_weights
 
 
@@ -193,9 +193,3 @@ class Run:
     def _in_chunks(self, network: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         chunks = zip(*(tensor.to(self.device).split(256) for tensor in inputs))
         return torch.cat([network(*chunk).cpu() for chunk in chunks])
-
-
-def save_compact(run: Run, path: Path) -> None:
-    """Write a run for shipping: no optimiser state, and its weight matrices in fp16."""
-    weights = {name: t.half() if t.ndim > 1 else t for name, t in run.model.state_dict().items()}
-    write_checkpoint(path, replace(run._checkpoint, weights=weights))

@@ -9,15 +9,15 @@ import pandas as pd
 
 from stlkit import devices
 from stlkit.book.experiments import abcd_tables
-from stlkit.book.experiments.experiment import rounded
 from stlkit.book.experiments.job import Job
 from stlkit.book.experiments.printing import paper_set
 from stlkit.book.experiments.runner import describe_data, require_same
+from stlkit.book.recording import new_record, rounded, save_record
 from stlkit.console import note
 from stlkit.data import Images
 from stlkit.data.images import summarise
 from stlkit.results import paper_table
-from stlkit.results.records import new_record, read_record, save_record
+from stlkit.results.records import read_record
 from stlkit.training.building import build_model
 from stlkit.training.fitting import fit_images, fit_settings
 from stlkit.training.memory import keeping_freed_memory

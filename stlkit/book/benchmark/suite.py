@@ -20,7 +20,7 @@ import torch
 from PIL import Image
 
 from stlkit.book.benchmark.trial import AUGMENTED_IMAGES, WITHOUT, Trial
-from stlkit.book.experiments.experiment import rounded
+from stlkit.book.recording import new_record, rounded, save_record
 from stlkit.book.threads import SHORT_WAITS
 from stlkit.console import note, progress_bar
 from stlkit.data import Images, load_images
@@ -28,7 +28,7 @@ from stlkit.data.images import summarise
 from stlkit.devices import choose_device, describe_hardware
 from stlkit.errors import InputError, TrainingError
 from stlkit.results import paper_table
-from stlkit.results.records import new_record, read_record, save_record
+from stlkit.results.records import read_record
 
 _MOST_IMAGES = 4500
 # (Loader workers, threads). A baseline gets each way to share two cores; its best one counts.

@@ -12,12 +12,12 @@ from stlkit.book.experiments.abcd_scores import CONTENT, INVARIANCE, TRANSLATION
 from stlkit.book.experiments.experiment import Experiment, Model, Record, seeded
 from stlkit.book.experiments.job import Job
 from stlkit.book.experiments.runner import trained
+from stlkit.book.recording import save_compact
 from stlkit.data import Images
 from stlkit.data.domains import content_factors
 from stlkit.errors import InputError
 from stlkit.methods import METHODS
 from stlkit.methods.scales import ABCD_DATA
-from stlkit.training.run import save_compact
 from stlkit.transforms import STUDIED
 
 ABCD = Model("ABCD")

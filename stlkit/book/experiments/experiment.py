@@ -1,12 +1,12 @@
 """An experiment is data: the models to train, and the scores to take of each."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from stlkit import processes
+from stlkit.book.recording import rounded
 from stlkit.data import Images
 from stlkit.training import Run
 
@@ -99,11 +99,3 @@ class Experiment:
     require: Callable[["Job", Images], None] | None = None  # raises if the images will not do
     suffix: Callable[["Job"], str] | None = None  # of a record's name, beyond that of its run
     then: Callable[["Job", list[Record]], "Experiment | None"] | None = None
-
-
-def rounded(values: Any) -> Any:
-    """Five significant figures, and null for what is missing."""
-    text = json.dumps(values)
-    return json.loads(
-        text, parse_float=lambda x: float(f"{float(x):.5g}"), parse_constant=lambda _: None
-    )

@@ -9,14 +9,15 @@ from typing import Any
 from filelock import Timeout
 
 from stlkit import devices, processes
-from stlkit.book.experiments.experiment import Model, Record, Score, Subject, rounded
+from stlkit.book.experiments.experiment import Model, Record, Score, Subject
 from stlkit.book.experiments.job import LEAST_EFFORT, Job
+from stlkit.book.recording import new_record, rounded, save_record
 from stlkit.console import note
 from stlkit.data import Images
 from stlkit.data.images import summarise
 from stlkit.errors import InputError, TrainingError
 from stlkit.methods.generator import on_frozen_code
-from stlkit.results.records import new_record, read_record, save_record
+from stlkit.results.records import read_record
 from stlkit.settings import Settings, differences
 from stlkit.storage import locked
 from stlkit.training import Run, health, train

@@ -8,19 +8,18 @@ import pandas as pd
 import torch
 
 from stlkit import evaluation, processes
-from stlkit.book.experiments.experiment import Metrics, Score, Subject, rounded
+from stlkit.book.experiments.experiment import Metrics, Score, Subject
 from stlkit.book.experiments.job import Job
 from stlkit.book.experiments.runner import ending
+from stlkit.book.recording import rounded, save_compact
 from stlkit.console import warn
 from stlkit.data import Images, Task, load_scenes, load_task
 from stlkit.data.images import UNLABELLED, summarise
 from stlkit.errors import InputError
 from stlkit.evaluation import Schedule
-from stlkit.evaluation.codes import crop_apart
 from stlkit.evaluation.transfer import sweep_penalties
 from stlkit.sources import source_name
 from stlkit.training import Run, load_run
-from stlkit.training.run import save_compact
 
 _WITH_PHI = ("stl", "sen", "equimod", "sie")
 DETECTOR_SCHEDULES = {
@@ -76,6 +75,14 @@ def _laws(subject: Subject) -> Metrics:
     return {"laws": _rows(table.groupby(["walk", "predictor"], sort=False).mean())}
 
 
+def _crop_apart(codes: evaluation.Codes) -> float:
+    """How many times as far a colour change's code is from a crop's as from another colour's."""
+    vectors, types = torch.from_numpy(codes.vectors[:4000]), codes.types[:4000]
+    distances, colour = torch.cdist(vectors, vectors).numpy(), types != "crop"
+    other_colour = colour[:, None] & colour & (types[:, None] != types)
+    return float(distances[colour][:, ~colour].mean() / distances[other_colour].mean())
+
+
 def _codes(subject: Subject) -> Metrics:
     run, test = subject.run, _test_images(subject)
     codes = evaluation.transformation_codes(run, test, pairs_per_image=max(2, 400 // len(test)))
@@ -83,7 +90,7 @@ def _codes(subject: Subject) -> Metrics:
     scores["image"] = evaluation.image_dependence(
         run, test, transformations=min(32, subject.effort.views)
     )
-    scores["crop apart"] = crop_apart(codes)
+    scores["crop apart"] = _crop_apart(codes)
     return {"codes": scores}
 
 

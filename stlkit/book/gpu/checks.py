@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from stlkit import devices
+from stlkit.book.recording import new_record, save_record
 from stlkit.console import note
-from stlkit.results.records import new_record, read_record, save_record
+from stlkit.results.records import read_record
 
 TESTS = Path(__file__).parents[3] / "tests" / "test_gpu.py"
 

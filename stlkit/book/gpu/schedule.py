@@ -72,7 +72,8 @@ def reproduce_gpu(
     folder = Path(data).expanduser().absolute() if data else data_folder()
     if data and not folder.is_dir():
         raise InputError(
-            f"For gpu, --data is the folder that holds the sets, and {folder} is none."
+            f"For gpu, --data is the folder that holds the sets, and {folder} is none. "
+            "Create it to have them downloaded there."
         )
     request = Request(profile, out, folder, overrides)
     if profile in ("colab", "paper") and not dry_run:
