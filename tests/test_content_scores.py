@@ -111,23 +111,16 @@ def test_columns_that_name_the_domain_are_not_factors(toys):
         retrieve(bare)
 
 
-def autoencoder(reconstruct):
-    settings = SimpleNamespace(size=32)
-    return SimpleNamespace(reconstruct=reconstruct, settings=settings, model=torch.nn.Linear(1, 1))
-
-
 def test_the_study_on_autoencoders_whose_answer_is_known(photos):
-    perfect = measure_invariance(autoencoder(lambda x: x), photos[::50])
+    perfect = measure_invariance(lambda x: x, photos[::50])
     assert perfect.filter(like="f_norm").to_numpy() == pytest.approx(1)
     assert (perfect["distance"] == "simclr").all()
     assert (perfect["f_unnorm_low"] < perfect["f_unnorm"]).all()
     assert (perfect["f_unnorm"] < perfect["f_unnorm_high"]).all()
 
-    blind = measure_invariance(autoencoder(transforms.grey), photos[::50])["f_norm"]
+    blind = measure_invariance(transforms.grey, photos[::50])["f_norm"]
     assert blind["grey"] < 0.01 and blind["vertical_flip"] > 0.7
-    on_grey = measure_invariance(
-        autoencoder(lambda x: x), transforms.grey(photos.pixels[::50] / 255)
-    )
+    on_grey = measure_invariance(lambda x: x, transforms.grey(photos.pixels[::50] / 255))
     assert set(on_grey.index[on_grey["f_norm"].isna()]) == {"grey", "hue", "high_saturation"}
 
 

@@ -100,7 +100,8 @@ class STLLoss(nn.Module):
                 of embeddings for each term to a dict with a loss for each.
         """
         self.check(y1, y2)
-        terms = (score or self.contrast)(self.pairs(y1, y2))
+        pairs = self.pairs(y1, y2)
+        terms = self.contrast(pairs) if score is None else score(pairs)
         loss = torch.stack([self.weights[term] * terms[term] for term in terms]).sum()  # Eq. 14
         return {"loss": loss, **terms}
 

@@ -15,7 +15,7 @@ def per_image(pixels: Tensor, value: Tensor | float, *shape: int) -> Tensor:
             f"Transformations take float images in [0, 1] of shape (N, 3, H, W); got "
             f"{pixels.dtype} of shape {tuple(pixels.shape)}. For uint8, pass `pixels / 255`."
         )
-    if isinstance(value, int | float):  # filling does not make the host wait, as copying would
+    if isinstance(value, (int, float)):  # filling does not make the host wait, as copying would
         value = pixels.new_full((), value)
     value = torch.as_tensor(value, dtype=pixels.dtype, device=pixels.device)
     if value.shape not in (shape, (1, *shape), (len(pixels), *shape)):
