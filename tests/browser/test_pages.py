@@ -52,4 +52,4 @@ def test_no_button_is_dead(site, new_page):
     links = page.locator(".article-header-buttons a").evaluate_all("all => all.map(a => a.href)")
     assert any("colab" in link for link in links) == ('url: "https://github.com/' in config)
     local = [link for link in links if link.startswith(site)]
-    assert local and all("set_up_colab" in page.request.get(link).text() for link in local)
+    assert local and all("set_up(keep_on_drive)" in page.request.get(link).text() for link in local)
