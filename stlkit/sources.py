@@ -44,12 +44,13 @@ def locate(source: Source) -> str | Path:
     for path in (Path(source).expanduser(), *stored):
         if path.exists():
             return path
-    if isinstance(source, str) and source in LISTED_SETS:  # a folder of that name comes first
+    after_folders = ["toy_trucks", *LISTED_SETS]  # a reader's folder of such a name comes first
+    if isinstance(source, str) and source in after_folders:
         return source
     raise InputError(
         f"Found no folder or archive {os.fspath(source)!r}, in {Path.cwd()} or in {data_folder()} "
         f"(which STLKIT_DATA sets). Pass a path that exists, or one of: "
-        f"{', '.join([*names, *LISTED_SETS])}."
+        f"{', '.join([*names, *after_folders])}."
     )
 
 

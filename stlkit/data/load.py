@@ -15,10 +15,11 @@ from stlkit.data.native.downloads import fetch
 from stlkit.data.photos import load_photos
 from stlkit.data.public import load_public
 from stlkit.data.toys import load_toys
+from stlkit.data.trucks import load_trucks
 from stlkit.errors import InputError
 from stlkit.sources import LISTED_SETS, NATIVE_SETS, locate
 
-_EMBEDDED = {"photos": load_photos, "toys": load_toys}
+_EMBEDDED = {"photos": load_photos, "toys": load_toys, "toy_trucks": load_trucks}
 _LISTED = 10
 
 
@@ -29,9 +30,10 @@ def load_images(source: Any, split: str | None = None, size: int | None = None) 
 
     Args:
         source: A folder, a zip or tar archive, or a name: ``"photos"``, ``"toys"``,
-            ``"stl10"``, ``"cifar10"``, ``"cifar100"``, ``"cars3d"``, ``"smallnorb"``,
-            ``"celeba"``, ``"edges2shoes"``, that of a folder or archive in ``STLKIT_DATA``, or
-            that of a transfer set such as ``"flowers102"``. Or images in Python: an array or
+            ``"toy_trucks"``, ``"stl10"``, ``"cifar10"``, ``"cifar100"``, ``"cars3d"``,
+            ``"smallnorb"``, ``"celeba"``, ``"edges2shoes"``, that of a folder or archive in
+            ``STLKIT_DATA``, or that of a transfer set such as ``"flowers102"``.
+            Or images in Python: an array or
             tensor (N, H, W), (N, H, W, 3) or (N, 3, H, W), of uint8 or of floats in [0, 1]; or a
             torch ``Dataset`` whose items are images, or (image, label).
         split: ``"train"`` (the default), ``"val"`` or ``"test"``. A source without splits is
