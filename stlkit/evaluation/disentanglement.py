@@ -1,20 +1,24 @@
 """Whether a content code hides its domain and reveals its factors."""
 
 import math
+from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
+from sklearn.neighbors import KNeighborsRegressor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stlkit.data.images import hold_out
 from stlkit.errors import InputError
+from stlkit.evaluation import quantities
 from stlkit.evaluation.content import ContentCodes
 from stlkit.evaluation.probes import adam
-from stlkit.evaluation.retrieval import retrieve
+from stlkit.evaluation.retrieval import Tolerance, retrieve, tolerances_of
 from stlkit.randomness import stream
 
 _BATCH, _PATIENCE = 128, 8
@@ -86,17 +90,29 @@ def _accuracy(probe: nn.Module, x: Tensor, y: Tensor) -> float:
     return float((guesses == y).float().mean())
 
 
-def score_content(codes: ContentCodes, *, seed: int = 0, epochs: int = 100) -> pd.DataFrame:
+def score_content(
+    codes: ContentCodes,
+    *,
+    seed: int = 0,
+    epochs: int = 100,
+    tolerance: Tolerance = None,
+    periods: Mapping[str, float] | None = None,
+) -> pd.DataFrame:
     """The ABCD paper's scores of a code (its Tables 3 and 5), as fractions.
 
     The factors are one label if they have up to 128 combinations. Otherwise each gets its own
     probe, and the accuracies are averaged. If the held-out domains are new, as in CelebA, the
     domain probe is fitted on 70% of the held-out images and scored on the rest.
 
+    `tolerance` and `periods` are those of `retrieve`. A factor with a tolerance, as any factor of
+    measured values has, is a quantity and no class. Its probe is a regression on the five nearest
+    training codes.
+
     Returns:
         The rows ``majority``, for the best guess in hindsight that ignores the code, and
         ``code``. The columns are ``domain`` and, where factors are known, ``factors``, ``top1``
-        and ``top5``. ``factors`` is missing if no held-out value occurs in training.
+        and ``top5``. ``factors`` is missing if no held-out value occurs in training. Each quantity
+        adds two median errors in its own units: ``NAME probe error`` and ``NAME retrieval error``.
     """
 
     def probe(rows: np.ndarray, targets: np.ndarray, held: np.ndarray) -> list[float]:
@@ -107,16 +123,40 @@ def score_content(codes: ContentCodes, *, seed: int = 0, epochs: int = 100) -> p
         return [pd.Series(targets[held]).value_counts(normalize=True).max(), accuracy]
 
     scores = {"domain": probe(*_domain_task(codes, seed))}
-    if not codes.factors.columns.empty:
-        content, found = codes.content, retrieve(codes)
+    if codes.factors.columns.empty:
+        return pd.DataFrame(scores, ["majority", "code"])
+
+    tolerances = tolerances_of(codes, tolerance)
+    found = retrieve(codes, tolerance=tolerances, periods=periods)
+    continuous = [name for name, limit in tolerances.items() if limit]
+    classes = codes.factors.drop(columns=continuous)
+    if not classes.columns.empty:
+        content = replace(codes, factors=classes).content
         labels = [content]
         if content.max() >= _MOST_COMBINATIONS:
-            labels = [pd.factorize(codes.factors[name])[0] for name in codes.factors]
+            labels = [pd.factorize(classes[name])[0] for name in classes]
         each = [probe(content >= 0, label, codes.held_out) for label in labels]
         scores["factors"] = np.mean(each, axis=0).tolist()
-        scores["top1"] = [found.chance[0], found.top1]
-        scores["top5"] = [found.chance[1], found.top5]
+    scores["top1"] = [found.chance[0], found.top1]
+    scores["top5"] = [found.chance[1], found.top5]
+    for name in continuous:
+        period = quantities.periods_of(codes.factors, periods).get(name)
+        blind, regressed = _regression_errors(codes, name, period)
+        scores[f"{name} probe error"] = [blind, regressed]
+        scores[f"{name} retrieval error"] = [blind, found.errors[name].median()]
     return pd.DataFrame(scores, ["majority", "code"])
+
+
+def _regression_errors(codes: ContentCodes, name: str, period: float | None) -> list[float]:
+    """The median error of the best constant guess, and that of the probe."""
+    values, vectors = codes.factors[name].to_numpy(float), codes.vectors.cpu().numpy()
+    fit, held = (part & ~np.isnan(values) for part in (~codes.held_out, codes.held_out))
+    probe = KNeighborsRegressor(min(5, fit.sum()), metric="cosine", weights="distance")
+    probe.fit(vectors[fit], quantities.as_coordinates(values[fit], period))
+    guesses = quantities.from_coordinates(probe.predict(vectors[held]), period)
+    constants = np.quantile(values[held], np.linspace(0, 1, 101))[:, None]
+    blind = np.median(quantities.apart(constants, values[held], period), axis=1).min()
+    return [float(blind), float(np.median(quantities.apart(guesses, values[held], period)))]
 
 
 def _domain_task(codes: ContentCodes, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

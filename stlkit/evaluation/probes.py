@@ -1,19 +1,23 @@
 """Classifiers on frozen features."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
+from stlkit.console import warn
 from stlkit.data import Images
 from stlkit.data.images import UNLABELLED, hold_out
 from stlkit.errors import InputError, unknown
+from stlkit.evaluation import quantities
 from stlkit.evaluation.features import Encoder, features_of
 
 _INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1.0, 10.0)
@@ -31,9 +35,14 @@ def linear_probe(
         encoder: A run, or any function from float images in [0, 1] to vectors.
         train: The images to fit on.
         test: The images to score on.
-        factor: A column of ``factors`` to predict in place of the label.
+        factor: A column of ``factors`` to predict in place of the label. If it holds measured
+            values, the probe is a ridge regression and the result is its R². For an angle, that
+            is the R² of the cosine and the sine.
         seed: Chooses the validation part.
     """
+    if factor is not None and quantities.is_measured(_targets(train, factor)):
+        ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 4, 8)))
+        return _r_squared(ridge, encoder, train, test, factor)
     parts = labelled_features(encoder, train, test, factor=factor)
     (features, labels), (test_features, test_labels) = parts
     scaler = StandardScaler().fit(features)
@@ -61,10 +70,23 @@ def knn_probe(
 
     Nearer neighbours count for more. The other arguments are those of `linear_probe`.
     """
+    if factor is not None and quantities.is_measured(known := _targets(train, factor)):
+        neighbours = KNeighborsRegressor(min(k, known.count()), metric="cosine", weights="distance")
+        return _r_squared(neighbours, encoder, train, test, factor)
     parts = labelled_features(encoder, train, test, factor=factor)
     (features, labels), (test_features, test_labels) = parts
     classifier = KNeighborsClassifier(min(k, len(labels)), metric="cosine", weights="distance")
     return float(classifier.fit(features, labels).score(test_features, test_labels))
+
+
+def _r_squared(model: Any, encoder: Encoder, train: Images, test: Images, factor: str) -> float:
+    def examples(images: Images) -> tuple[np.ndarray, np.ndarray]:
+        values = _targets(images, factor)
+        period = quantities.periods_of(values.to_frame()).get(factor)
+        features = features_of(encoder, images)[values.notna()]
+        return features, quantities.as_coordinates(values.dropna(), period)
+
+    return float(model.fit(*examples(train)).score(*examples(test)))
 
 
 def adam(probe: torch.nn.Module) -> torch.optim.Optimizer:
@@ -98,7 +120,8 @@ def labelled_features(
     parts = (train, *held_out)
     targets = pd.concat([_targets(part, factor) for part in parts])
     ends = np.cumsum([len(part) for part in parts])
-    labels = np.split(pd.factorize(targets, sort=True)[0], ends[:-1])
+    numbers, names = pd.factorize(targets, sort=True)
+    labels = np.split(numbers, ends[:-1])
     classes = np.setdiff1d(labels[0], UNLABELLED)
     for asked in labels[1:]:
         if len(classes) < 2 or not np.isin(asked, classes).any():
@@ -107,6 +130,12 @@ def labelled_features(
                 f"{train.name} has {len(classes)}, which cover {np.isin(asked, classes).sum()} of "
                 f"the {len(asked)} test images."
             )
+    strangers = names[np.setdiff1d(np.concatenate(labels), [*classes, UNLABELLED])].tolist()
+    if strangers:
+        warn(
+            f"{train.name}: no training image has the classes {strangers[:10]}, so their held-out "
+            "images count as mistakes. Check the spelling of the folders."
+        )
     known = [each != UNLABELLED for each in labels]
     return [
         (features_of(encoder, part if mask.all() else part[mask]), each[mask])

@@ -1,19 +1,24 @@
 """Cross-domain retrieval: given one object in a pose, find that pose among another's images."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy.special import comb
 
+from stlkit.console import note, warn
 from stlkit.errors import InputError, unknown
+from stlkit.evaluation import quantities
 from stlkit.evaluation.content import ContentCodes
 
 TOP = 5
 # Cars3D has these cars twice over, or nearly so. Retrieval between them would be trivial.
 TWINS = [("car_031", "car_123"), ("car_169", "car_172"), ("car_013", "car_059")]
-_SMALLNORB = {"elevation": range(9), "azimuth": range(0, 36, 2), "lighting": range(6)}
+
+Tolerance = float | Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,17 @@ class Retrieval:
         matches: The five nearest images, nearest first, (S, 5). A smaller gallery repeats its last.
         correct: Whether each of them has the query's factors.
         chance: The top-1 and top-5 accuracy of a random order.
+        errors: For each numeric factor, how far the nearest image is from the query, in the
+            factor's own units. An angle is measured the shorter way round.
+        dropped: How many searches were left out, because no image could have been correct.
     """
 
     query: np.ndarray
     matches: np.ndarray
     correct: np.ndarray
     chance: tuple[float, float]
+    errors: pd.DataFrame = field(default_factory=pd.DataFrame)
+    dropped: int = 0
 
     @property
     def top1(self) -> float:
@@ -43,10 +53,16 @@ class Retrieval:
         return float(self.correct.any(1).mean())
 
 
-def retrieve(codes: ContentCodes, rule: str = "across") -> Retrieval:
+def retrieve(
+    codes: ContentCodes,
+    rule: str = "across",
+    *,
+    tolerance: Tolerance = None,
+    periods: Mapping[str, float] | None = None,
+) -> Retrieval:
     """Search by cosine for images with the factors of each held-out image.
 
-    A search whose gallery holds no correct image is left out.
+    A search whose gallery holds no correct image is left out, and a warning counts these.
 
     Args:
         codes: From `content_codes`.
@@ -54,24 +70,25 @@ def retrieve(codes: ContentCodes, rule: str = "across") -> Retrieval:
             its own in Cars3D, and all factors must be equal. ``"code"`` is the easier rule of the
             authors' later code: one search among all other images, the query's own domain and
             twins included, in which SmallNORB's azimuth may be one step off.
+        tolerance: How far a factor may be off and still count as equal: a number for all numeric
+            factors, or one for each by name, such as ``{"angle": 2}``. By default it is 0, and for
+            a factor of measured values half the usual step between the images of one domain.
+        periods: The length of a whole turn for factors that are angles, or 0 for one that is not.
+            By default it is 360 for a name that has angle, azimuth, yaw, heading or deg in it.
     """
     if rule not in ("across", "code"):
         raise unknown("rule", rule, ("across", "code"))
-    content, everything = codes.content, np.arange(len(codes.domains))
-    asked = everything[codes.held_out & (content >= 0)]
-    if rule == "code":
-        searches = [(part, everything) for part in np.array_split(asked, 1 + len(asked) // 256)]
-    else:
-        searches = []
-        for domain in np.unique(codes.domains):
-            kin = next((pair for pair in TWINS if domain in pair), [domain])
-            strangers = asked[~np.isin(codes.domains[asked], kin)]
-            searches.append((strangers, everything[codes.domains == domain]))
+    asked = np.flatnonzero(codes.held_out & (codes.content >= 0))
+    tolerances = tolerances_of(codes, tolerance)
+    if rule == "code" and quantities.lies_on(codes.factors, quantities.SMALLNORB):
+        tolerances.setdefault("azimuth", 2)
+    periods = quantities.periods_of(codes.factors, _by_name("periods", periods or {}, codes))
 
-    parts = []
-    for query, gallery in searches:
+    parts, dropped = [], 0
+    for query, gallery in _searches(codes, asked, rule):
         itself = query[:, None] == gallery
-        fits = _fits(codes, content, query, gallery, lenient=rule == "code") & ~itself
+        fits = _fits(codes.factors, query, gallery, tolerances, periods) & ~itself
+        dropped += int((~fits.any(1)).sum())
         query, itself, fits = (rows[fits.any(1)] for rows in (query, itself, fits))
         similarity = (codes.vectors[query] @ codes.vectors[gallery].T).cpu().numpy()
         count = len(gallery) - (rule == "code")
@@ -82,24 +99,90 @@ def retrieve(codes: ContentCodes, rule: str = "across") -> Retrieval:
         chance = np.stack([right / count, 1 - comb(count - right, top) / comb(count, top)], axis=1)
         parts.append((query, gallery[nearest], np.take_along_axis(fits, nearest, 1), chance))
     query, matches, correct, chance = (np.concatenate(column) for column in zip(*parts))
-    if not len(query):
-        raise InputError(
-            f"No held-out image shares its {list(codes.factors)} with an image of another domain. "
-            "Keep only the columns of factors.csv whose values recur across domains."
-        )
-    return Retrieval(query, matches, correct, (chance[:, 0].mean(), chance[:, 1].mean()))
+    _report_dropped(codes, dropped, len(query))
+
+    errors = {}
+    for name in quantities.numeric(codes.factors):
+        values = codes.factors[name].to_numpy(float)
+        errors[name] = quantities.apart(values[query], values[matches[:, 0]], periods.get(name))
+    by_chance = (chance[:, 0].mean(), chance[:, 1].mean())
+    return Retrieval(query, matches, correct, by_chance, pd.DataFrame(errors), dropped)
 
 
-def _is_smallnorb(factors: pd.DataFrame) -> bool:
-    return list(factors) == list(_SMALLNORB) and all(
-        factors[name].isin(values).all() for name, values in _SMALLNORB.items()
-    )
+def tolerances_of(codes: ContentCodes, tolerance: Tolerance) -> dict[str, float]:
+    """The factors that need not be exactly equal, and how far each may be off."""
+    names = quantities.numeric(codes.factors)
+    if tolerance is not None and not isinstance(tolerance, Mapping):
+        tolerance = dict.fromkeys(names, tolerance)
+    tolerances = _by_name("tolerance", tolerance or {}, codes)
+    for name in names:
+        if name not in tolerances and quantities.is_measured(codes.factors[name]):
+            steps = codes.factors[name].groupby(codes.domains).agg(quantities.usual_step)
+            tolerances[name] = steps.median() / 2
+            note(
+                f"{name} holds measured values, so two count as equal within "
+                f"{tolerances[name]:.3g}. Pass tolerance= to choose another limit."
+            )
+    return tolerances
+
+
+def _by_name(argument: str, values: Mapping[str, float], codes: ContentCodes) -> dict[str, float]:
+    if not isinstance(values, Mapping):
+        raise InputError(f"{argument} names its factors, as in {{'angle': 360}}; got {values!r}.")
+    for name, value in values.items():
+        if name not in quantities.numeric(codes.factors):
+            raise unknown("numeric factor", name, quantities.numeric(codes.factors))
+        if not isinstance(value, Real) or not float(value) >= 0:
+            raise InputError(f"{argument} must be a number, zero or more; got {value!r}.")
+    return dict(values)
+
+
+def _searches(
+    codes: ContentCodes, asked: np.ndarray, rule: str
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows of some queries, and those of the gallery that they search."""
+    everything = np.arange(len(codes.domains))
+    if rule == "code":
+        return [(part, everything) for part in np.array_split(asked, 1 + len(asked) // 256)]
+    searches = []
+    for domain in np.unique(codes.domains):
+        kin = next((pair for pair in TWINS if domain in pair), [domain])
+        strangers = asked[~np.isin(codes.domains[asked], kin)]
+        searches.append((strangers, everything[codes.domains == domain]))
+    return searches
 
 
 def _fits(
-    codes: ContentCodes, content: np.ndarray, query: np.ndarray, gallery: np.ndarray, lenient: bool
+    factors: pd.DataFrame,
+    query: np.ndarray,
+    gallery: np.ndarray,
+    tolerances: Mapping[str, float],
+    periods: Mapping[str, float],
 ) -> np.ndarray:
-    if not (lenient and _is_smallnorb(codes.factors)):
-        return content[query, None] == content[gallery]
-    tilt, turn, light = (v[query, None] - v[gallery] for v in codes.factors.to_numpy().T)
-    return (tilt == 0) & (light == 0) & (np.minimum(turn % 36, -turn % 36) <= 2)
+    fits = np.ones((len(query), len(gallery)), bool)
+    for name in factors:
+        values = factors[name].to_numpy()
+        asked, offered = values[query, None], values[gallery]
+        if name in tolerances or name in periods:
+            gap = quantities.apart(asked, offered, periods.get(name))
+            fits &= gap <= tolerances.get(name, 0) + 1e-9  # decimals are not exact in binary
+        else:
+            fits &= asked == offered
+    return fits
+
+
+def _report_dropped(codes: ContentCodes, dropped: int, kept: int) -> None:
+    names = list(codes.factors)
+    remedy = (
+        "If the values were measured, pass a tolerance= that covers their error. Keep only the "
+        "columns of factors.csv whose values recur across domains."
+    )
+    if not kept:
+        raise InputError(
+            f"No held-out image shares its {names} with an image of another domain. {remedy}"
+        )
+    if dropped:
+        warn(
+            f"Left out {dropped:,} of {dropped + kept:,} searches, whose gallery has no image with "
+            f"the query's {names}. {remedy}"
+        )
