@@ -24,7 +24,7 @@ def info_nce(a: Tensor, b: Tensor, temperature: float = 0.2) -> Tensor:
         The mean loss over the anchors, a scalar.
     """
     _check("info_nce", a, b, temperature)
-    with _full_precision(a):
+    with full_precision(a):
         z = _unit(torch.cat([a, b]))
         rows = torch.arange(len(z), device=z.device)
         logits = (z / temperature) @ z.T
@@ -39,7 +39,7 @@ def negative_cosine(predictions: Tensor, targets: Tensor) -> Tensor:
     The caller stops the gradient of `targets`.
     """
     _check("negative_cosine", predictions, targets)
-    with _full_precision(predictions):
+    with full_precision(predictions):
         return -(_unit(predictions) * _unit(targets)).sum(1).mean()
 
 
@@ -50,7 +50,7 @@ def barlow_twins(a: Tensor, b: Tensor, redundancy_weight: float = 0.0051) -> Ten
     entries off the diagonal.
     """
     _check("barlow_twins", a, b)
-    with _full_precision(a):
+    with full_precision(a):
         a, b = (
             (z - z.mean(0)) / (z.var(0, correction=0) + 1e-5).sqrt() for z in map(_wide, (a, b))
         )
@@ -84,7 +84,7 @@ def domain_info_nce(
         raise InputError(
             f"{len(codes)} codes need domains of shape ({len(codes)},); got {tuple(domains.shape)}."
         )
-    with _full_precision(codes):
+    with full_precision(codes):
         z, rows = _unit(codes), torch.arange(len(codes), device=codes.device)
         # The positive takes the place of the anchor's similarity to itself.
         positive = (z * _unit(positives)).sum(1, keepdim=True)
@@ -102,7 +102,7 @@ def _check(loss: str, a: Tensor, b: Tensor, temperature: float = 1) -> None:
         raise InputError(f"The temperature must be positive; got {temperature}.")
 
 
-def _full_precision(tensor: Tensor) -> torch.autocast:
+def full_precision(tensor: Tensor) -> torch.autocast:
     return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
 
 

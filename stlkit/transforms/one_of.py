@@ -56,6 +56,23 @@ def _simsiam(pixels: Tensor, draws: Tensor) -> Tensor:
     return apply_to_(sigma > 0, partial(spatial.blur, kernel_size=3), pixels, sigma)
 
 
+def _chained_draws(count: int, size: int, generator: Generator | None) -> Tensor:
+    box = sampling.crop_boxes(count, size, generator, areas=(0.5, 1), aspects=(1, 1))
+    order = torch.rand(count, 3, generator=generator).argsort(1)
+    saturation = sampling.uniform((0, 2), generator, count)
+    gamma = sampling.uniform((-0.7, 0.7), generator, count).exp()
+    contrast = sampling.uniform((-0.4, 0.6), generator, count).exp()
+    return torch.cat([box, order, torch.stack([saturation, gamma, contrast], dim=1)], dim=1)
+
+
+def _chained(pixels: Tensor, draws: Tensor) -> Tensor:
+    """A new size and a new paint. The crop is square, since a stretch would look like a tilt."""
+    box, order, (saturation, gamma, contrast) = draws[:, :4], draws[:, 4:7], draws[:, 7:].unbind(1)
+    pixels = colour.saturation(spatial.resized_crop(pixels, box), saturation)
+    pixels = pixels.gather(1, order.long()[:, :, None, None].expand_as(pixels))
+    return colour.contrast(pixels.clamp(min=1e-4) ** gamma[:, None, None, None], contrast)
+
+
 _FIXED = _between(1, 1)
 _STUDIED: dict[str, tuple[Sampler, Callable[[Tensor, Tensor], Tensor]]] = {
     "horizontal_flip": (_FIXED, lambda pixels, _: mirror(pixels)),
@@ -73,14 +90,15 @@ _STUDIED: dict[str, tuple[Sampler, Callable[[Tensor, Tensor], Tensor]]] = {
     "blur": (_FIXED, partial(spatial.blur, kernel_size=5)),
 }
 STUDIED = tuple(_STUDIED)  # in the order of the paper's tables
-_CHOICES = _STUDIED | {"simsiam": (_simsiam_draws, _simsiam)}
+_CHOICES = _STUDIED | {"simsiam": (_simsiam_draws, _simsiam), "chained": (_chained_draws, _chained)}
 
 
 class OneOf:
     """Gives each image one transformation, chosen uniformly. It is used like `Augmentation`.
 
     Args:
-        names: Any of ``STUDIED``, and ``"simsiam"`` for that method's whole chain.
+        names: Any of ``STUDIED``, ``"simsiam"`` for that method's whole chain, and ``"chained"``
+            for a crop followed by changes of saturation, channel order, gamma and contrast.
     """
 
     def __init__(self, names: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stlkit.book.experiments import abcd_tables, gpu_tables, stl_tables
+from stlkit.book.experiments import abcd_tables, gpu_tables, matched_tables, stl_tables
 from stlkit.book.experiments.cost import list_runs
 from stlkit.book.experiments.experiment import Experiment
 from stlkit.book.experiments.job import Job
@@ -12,7 +12,12 @@ from stlkit.book.experiments.runner import run_job
 from stlkit.errors import InputError, unknown
 from stlkit.profiles import default_data
 
-EXPERIMENTS = {**stl_tables.EXPERIMENTS, **abcd_tables.EXPERIMENTS, **gpu_tables.EXPERIMENTS}
+EXPERIMENTS = {
+    **stl_tables.EXPERIMENTS,
+    **abcd_tables.EXPERIMENTS,
+    **matched_tables.EXPERIMENTS,
+    **gpu_tables.EXPERIMENTS,
+}
 BENCHMARKS = ("stl-1", "stl-steps", "abcd-4")  # these time steps, and train no model
 
 

@@ -1,0 +1,101 @@
+"""The preset "matched": its positives, its bank and its loss."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import assert_same_run
+from scipy.optimize import linear_sum_assignment
+from torch.nn import functional as F
+from torch.testing import assert_close
+from torchvision.transforms.v2 import functional as tv
+
+from stlkit.book.experiments.matched_scores import error_after_offset, viewpoint_errors
+from stlkit.errors import InputError
+from stlkit.methods.matching import CodeBank, matching_loss, soft_matches
+from stlkit.transforms import OneOf
+
+
+def on_a_circle(degrees):
+    radians = torch.tensor(degrees).deg2rad()
+    return torch.stack([radians.cos(), radians.sin()], dim=1)
+
+
+def test_matching_one_to_one_undoes_a_shift_that_fools_the_nearest_neighbour():
+    similarity = on_a_circle([0.0, 20, 40]) @ on_a_circle([12.0, 32, 52]).T
+    allowed = torch.ones(3, 3, dtype=torch.bool)
+    assert similarity.argmax(1).tolist() == [0, 0, 1]
+    plan = soft_matches(similarity, allowed)
+    assert plan.argmax(1).tolist() == linear_sum_assignment(-similarity)[1].tolist() == [0, 1, 2]
+    assert_close(plan.sum(0), torch.ones(3), atol=0.02, rtol=0)
+
+
+def test_empty_places_get_no_match_and_opposite_codes_no_nan():
+    allowed = torch.tensor([[True, False], [False, False]])
+    assert soft_matches(-torch.ones(2, 2), allowed).tolist() == [[1, 0], [0, 0]]
+
+
+def filled_bank(codes):
+    bank = CodeBank(12, 3, 4)
+    bank.store(torch.arange(12), torch.arange(12) // 4, codes.flatten(0, 1))
+    return bank
+
+
+def test_the_loss_is_low_for_aligned_domains_and_ignores_a_domain_as_its_own_partner():
+    aligned = torch.eye(4).expand(3, 4, 4)
+    tilted = F.normalize(aligned + 0.6 * aligned.roll(1, 2), dim=2)
+
+    def loss(own, others):
+        bank = filled_bank(torch.cat([own[:1], aligned[1:]]))
+        return matching_loss(bank, own[None, :1], torch.tensor([0]), torch.tensor([others]))
+
+    assert loss(aligned, [1, 2]) < 1e-3 < 0.02 < loss(tilted, [1, 2])
+    assert_close(loss(tilted, [1, 0]), loss(tilted, [1]))
+    assert loss(tilted, [0, -1]) == 0
+
+
+def test_the_bank_of_celeba_is_one_code_an_image_and_a_matching_never_outgrows_its_cap():
+    with torch.device("meta"):
+        celeba, shoes = CodeBank(202_599, 10_177, 128), CodeBank(100_000, 2, 128)
+    assert sum(each.nbytes for each in celeba.buffers()) < 202_599 * (128 * 4 + 9)
+    assert (celeba.places, shoes.places) == (25, 128)
+
+
+def test_a_run_resumes_exactly_and_matches_only_after_its_start(smoke, toys, tmp_path):
+    keywords = {"preset": "matched", "steps": 10}
+    whole = smoke("abcd", toys[::9], **keywords)
+    for _ in range(3):
+        smoke("abcd", toys[::9], out=tmp_path, max_minutes=0, **keywords)
+    assert_same_run(smoke("abcd", toys[::9], out=tmp_path, **keywords), whole)
+    added = (whole.history["loss"] - whole.history["contrast"]).to_numpy()
+    assert added == pytest.approx([0, 0, *4 * whole.history["matching"].iloc[2:]], abs=1e-4)
+    assert added[-1] > 0
+
+
+def test_matching_refuses_groups_of_mixed_domains(smoke, toys):
+    with pytest.raises(InputError, match="Leave negatives out"):
+        smoke("abcd", toys, preset="matched", negatives="random")
+
+
+def test_the_chained_positive_is_torchvisions_chain(photos):
+    one, x = OneOf(["chained"]), photos.pixels[::40] / 255
+    draws = one.sample(len(x), 32)
+    for image, view, row in zip(x, one.apply(x, draws), draws["chained"]):
+        box, (saturation, gamma, contrast) = (
+            (32 * row[:4]).round().long().tolist(),
+            row[7:].tolist(),
+        )
+        assert box[2] == box[3] >= 22
+        image = tv.adjust_saturation(
+            tv.resized_crop(image, *box, [32, 32], antialias=False), saturation
+        )
+        image = tv.adjust_gamma(image[row[4:7].long()], gamma)
+        assert_close(view, tv.adjust_contrast(image, contrast), atol=0.02, rtol=0)
+
+
+def test_errors_in_degrees():
+    asked = pd.DataFrame({"azimuth": [350, 0, 0], "elevation": [0, 90, 45]})
+    found = pd.DataFrame({"azimuth": [10, 180, 180], "elevation": [0, 90, 45]})
+    assert viewpoint_errors(asked, found) == pytest.approx([20, 0, 90], abs=1e-4)
+    assert error_after_offset(pd.Series([100, -260, 105, 95, 7]), 360) == 5
+    assert error_after_offset(pd.Series(np.arange(0, 360, 5)), 360) == 90
