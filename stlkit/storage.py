@@ -3,8 +3,9 @@
 import errno
 import inspect
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,11 @@ from stlkit.errors import InputError
 RESULTS = Path(__file__).parent / "results"
 SHIPPED_WEIGHTS = RESULTS / "weights"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space. "),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Check the permissions. "),
+    errno.ENOENT: "The folder has been deleted, moved or unmounted. ",
+}
 
 
 def cache_folder() -> Path:
@@ -44,6 +50,16 @@ def official_folder() -> Path:
 
 
 @contextmanager
+def explained(action: str, otherwise: str, kind: type[Exception] = InputError) -> Iterator[None]:
+    """Turn what the file system refuses into an error with its cause and that cause's remedy."""
+    try:
+        yield
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, "")
+        raise kind(f"Cannot {action}: {error.strerror or error}. {remedy}{otherwise}") from None
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the name `path` only once all of it is on disk."""
     partial = path.with_name(path.name + ".partial")
@@ -54,7 +70,28 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # it must not hide the error that brought us here
+            partial.unlink()
+
+
+def check_output(path: str | os.PathLike[str], example: str) -> Path:
+    """Refuse a file that could not be written, before any time is spent on its contents."""
+    target = Path(path).expanduser()
+    with explained(f"write {target}", "You can also choose another place."):
+        if target.is_dir():
+            raise InputError(f"{target} is a folder. Name a file, such as {target / example}.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=target.parent).close()
+    return target
+
+
+@contextmanager
+def output_file(path: str | os.PathLike[str], example: str) -> Iterator[IO[bytes]]:
+    """`atomic_write` for a file that the reader named."""
+    target = check_output(path, example)
+    otherwise = "Any earlier file is intact. You can also choose another place."
+    with explained(f"write {target}", otherwise), atomic_write(target) as file:
+        yield file
 
 
 @contextmanager

@@ -51,3 +51,40 @@ def test_a_stray_word_among_numbers_is_pointed_out(tmp_path):
     with pytest.warns(UserWarning, match="'angle' is kept as text, because 'n/a' .for 'a/1.png'"):
         images = load(tmp_path, CLEAN.replace("20", "n/a").encode())
     assert images.factors["angle"].tolist() == ["n/a", "-1.5"]
+
+
+def column(tmp_path, delimiter, first, second, beside="x"):
+    rows = [("path", "n", "other"), ("a/1.png", first, beside), ("b/é.png", second, beside)]
+    table = "\n".join(delimiter.join(f'"{cell}"' for cell in row) for row in rows)
+    return load(tmp_path, table.encode()).factors["n"].tolist()
+
+
+@pytest.mark.parametrize(
+    "delimiter, cells, message",
+    [
+        (";", ["1.000", "500"], "thousands separator"),
+        ("\t", ["1,000", "500"], "thousands separator"),
+        (",", ["1,000", "2,000,000"], "thousands separator"),
+        (",", ["1.1", "1.10"], "'1.1' and '1.10' would become the same"),
+        (",", ["01", "1"], "would become the same"),
+        (",", ["007", "012"], "leading zeros"),
+    ],
+)
+def test_identifiers_and_ambiguous_numbers_stay_text(tmp_path, delimiter, cells, message):
+    with pytest.warns(UserWarning, match=message):
+        assert column(tmp_path, delimiter, *cells) == cells
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "delimiter, cells, numbers",
+    [
+        (";", ["1,125", "2"], [1.125, 2]),
+        (";", ["1.125", "2", "0.5"], [1.125, 2]),
+        ("\t", ["1,125", "0,5"], [1.125, 0.5]),
+        (",", ["1.125", "2.250"], [1.125, 2.25]),
+        (",", ["0.0", "-0.0"], [0, 0]),
+    ],
+)
+def test_the_rest_of_the_table_settles_a_decimal_mark(tmp_path, delimiter, cells, numbers):
+    assert column(tmp_path, delimiter, *cells) == numbers

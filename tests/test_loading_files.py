@@ -265,3 +265,42 @@ def test_an_archive_cut_short_is_never_read_as_a_smaller_set(tmp_path, name, kep
     source.write_bytes(source.read_bytes()[:kept])
     with pytest.raises(InputError, match="damaged"):
         load_images(source)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "train, test",
+    [
+        ("training_set", "test_set"),
+        ("Train Data", "Test Data"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train2017/images", "val2017/images"),
+        ("images/train", "images/val"),
+    ],
+)
+def test_other_names_for_the_splits(tmp_path, train, test):
+    paths = [f"{train}/a/1.png", f"{train}/b/images/1.png", f"{test}/b/1.png"]
+    known, held_out = load_train_and_test(write(tmp_path, dict.fromkeys(paths, png())))
+    assert (known.classes, known.labels.tolist(), held_out.labels.tolist()) == (
+        ["a", "b"],
+        [0, 1],
+        [1],
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_folder_called_images_is_no_class_and_a_test_tube_no_split(tmp_path):
+    paths = ["train/test_tube/images/1.png", "train/train_station/1.png", "val/images/1.png"]
+    source = write(tmp_path, dict.fromkeys(paths, png()))
+    assert load_images(source).classes == ["test_tube", "train_station"]
+    assert load_images(source / "train").classes == ["test_tube", "train_station"]
+    assert load_images(source, "val").labels is None
+
+
+@pytest.mark.parametrize(
+    "folders, message",
+    [(["trainA", "testA"], "looks like a split"), (["images", "masks"], "hold masks")],
+)
+def test_doubtful_classes_are_pointed_out(tmp_path, folders, message):
+    with pytest.warns(UserWarning, match=message):
+        load_images(write(tmp_path, {f"{folder}/1.png": png() for folder in folders}))

@@ -9,7 +9,7 @@ from typing import Any
 
 from stlkit import __version__
 from stlkit.results.records import FORMAT
-from stlkit.storage import RESULTS, atomic_write
+from stlkit.storage import RESULTS, output_file
 from stlkit.training import Run
 from stlkit.training.checkpoints import write_checkpoint
 
@@ -43,8 +43,7 @@ def new_record(
 
 
 def save_record(path: Path, record: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
+    with output_file(path, "record.json") as file:
         file.write(json.dumps(record, indent=1, allow_nan=False).encode() + b"\n")
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
+from stlkit.console import warn
 from stlkit.data import store
 from stlkit.data.decode import MIXED_SIZE, Picture, Unreadable, square, to_rgb
 from stlkit.data.images import UNLABELLED, Images
@@ -19,6 +20,7 @@ from stlkit.errors import InputError
 IN_MEMORY = (np.ndarray, Tensor, Dataset)
 _CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
 _MOST_CLASSES = 1000
+_NEARLY_BLACK = 16  # the grey level of white, if 12 bits are taken for 16
 
 
 def load_in_memory(source: Any, split: str | None, size: int | None) -> tuple[Images, int]:
@@ -47,6 +49,11 @@ def load_in_memory(source: Any, split: str | None, size: int | None) -> tuple[Im
         return square(_as_picture(*item), side)
 
     stored = store.decode_all(decode, numbered_images(), len(source), side)
+    if 0 < stored.pixels[:256].max() <= _NEARLY_BLACK:
+        warn(
+            f"The images of this {name} are nearly black. If they have 10 or 12 bits in 16, divide "
+            "them by their white value, or load their files, whose range is then found."
+        )
     numbers, classes = _numbered(labels, getattr(source, "classes", None))
     return Images(stored.pixels, numbers, classes, name=name), stored.enlarged
 

@@ -4,23 +4,29 @@ import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from stlkit.errors import InputError
 
 MAX_MEGAPIXELS = 80
 MIXED_SIZE = 96  # for images that share no size
 SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
-    *(".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".mpo"),
+    *(".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
+}
+TO_CONVERT = {
+    *(".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".jxl", ".exr", ".psd", ".svg"),
+    *(".dcm", ".nii", ".fits", ".czi", ".nd2", ".lif", ".svs"),
 }
 # Pillow knows more, but some of those start other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
+_LARGEST_PROFILE = 2**25  # Pillow's own limit of 1 MiB is less than slide scanners write
 
 
 class Picture(NamedTuple):
     pixels: np.ndarray  # uint8 (3, size, size)
     enlarged: bool
+    remark: str = ""  # what the file has that the picture lacks
 
 
 class Unreadable(Exception):
@@ -31,22 +37,34 @@ def open_image(path: str, content: bytes) -> Image.Image:
     """Read the header only."""
     if not content:
         raise Unreadable("empty file")
-    too_large = InputError(
-        f"{path} has more than {MAX_MEGAPIXELS} megapixels, the limit for one image. "
-        "Shrink it, or move it out of the source."
-    )
     Image.init()
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _LARGEST_PROFILE)
+    if content[4:8] == b"ftyp":  # a phone's photograph, whatever its name
+        from pi_heif import register_heif_opener
+
+        register_heif_opener()
     try:
         image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise too_large from None
+        raise _too_large(path) from None
     except UnidentifiedImageError:
         raise Unreadable("not an image") from None
     except Exception as error:  # decoders raise all kinds on damaged input
         raise Unreadable(f"truncated or damaged: {error}") from None
-    if image.width * image.height > MAX_MEGAPIXELS * 10**6:
-        raise too_large
+    check_area(path, image.width * image.height)
     return image
+
+
+def check_area(path: str, pixels: int) -> None:
+    if pixels > MAX_MEGAPIXELS * 10**6:
+        raise _too_large(path)
+
+
+def _too_large(path: str) -> InputError:
+    return InputError(
+        f"{path} has more than {MAX_MEGAPIXELS} megapixels, the limit for one image. "
+        "Shrink it, or move it out of the source."
+    )
 
 
 def from_bytes(path: str, content: bytes, size: int) -> Picture:
@@ -54,7 +72,10 @@ def from_bytes(path: str, content: bytes, size: int) -> Picture:
     try:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return square(to_rgb(image), size)
+        picture = square(to_rgb(image), size)
+        if image.format in ("GIF", "WEBP", "PNG") and getattr(image, "is_animated", False):
+            return picture._replace(remark="several frames, of which only the first is read")
+        return picture
     except (Unreadable, MemoryError):
         raise
     except Exception as error:

@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import posixpath
-import re
 import unicodedata
 
 import pandas as pd
@@ -13,6 +12,9 @@ from stlkit.console import warn
 from stlkit.errors import InputError
 
 _FORM = "It needs a header with a column 'path' and one column per factor, then a row per image."
+_THOUSANDS = (
+    r"[-+]?[1-9]\d{0,2}([.,]\d{3})+"  # 1,500 may be one and a half, or a thousand times that
+)
 
 
 def read_factors(content: bytes, paths: list[str]) -> pd.DataFrame:
@@ -44,8 +46,9 @@ def read_factors(content: bytes, paths: list[str]) -> pd.DataFrame:
         )
     # Types come from the whole table, so that they agree between splits.
     table = pd.DataFrame(by_path.values(), list(by_path), [header[index] for index in columns])
+    mark = _decimal_mark(table, delimiter)
     for name in table:
-        table[name] = _numbers_if_possible(table[name], delimiter)
+        table[name] = _numbers_if_possible(table[name], mark)
     return table.loc[[_key(path) for path in paths]].reset_index(drop=True)
 
 
@@ -82,20 +85,45 @@ def _parse(text: str) -> tuple[list[str], list[tuple[int, list[str]]], str]:
     raise InputError(f"factors.csv has no usable header. {_FORM}")
 
 
-def _numbers_if_possible(cells: pd.Series, delimiter: str) -> pd.Series:
-    cells = cells.where(cells != "")
-    numbers = cells.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
-    with_comma = numbers.dropna()[numbers.dropna().str.contains(",")]
-    # In a comma-separated file, "1,500" may be a thousand and a half; it stays text.
-    if delimiter != "," or not all(re.fullmatch(r"-?[1-9]\d*(,\d{3})+", c) for c in with_comma):
-        numbers = numbers.str.replace(",", ".")
-    try:
-        return pd.to_numeric(numbers)
-    except ValueError:
-        words = cells[pd.to_numeric(numbers, errors="coerce").isna()].dropna()
-        if 0 < len(words) <= cells.count() / 2:
-            warn(
-                f"factors.csv: the column {cells.name!r} is kept as text, because "
-                f"{words.iloc[0]!r} (for {words.index[0]!r}) is not a plain number."
-            )
-        return cells
+def _plain(cells: pd.Series) -> pd.Series:
+    return cells[cells != ""].str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+
+
+def _decimal_mark(table: pd.DataFrame, delimiter: str) -> str:
+    """The one that the table's unambiguous numbers use, or else the usual one with `delimiter`."""
+    cells = _plain(pd.Series(table.to_numpy().ravel(), dtype=str))
+    marks = cells[~cells.str.fullmatch(_THOUSANDS)].str.extract(r"^[-+]?\d*([.,])\d+$")[0].dropna()
+    if marks.nunique() == 1:
+        return marks.iloc[0]
+    return "," if delimiter == ";" else "."
+
+
+def _numbers_if_possible(cells: pd.Series, decimal_mark: str) -> pd.Series:
+    def as_text(because: str) -> pd.Series:
+        if because:
+            warn(f"factors.csv: the column {cells.name!r} is kept as text, because {because}.")
+        return cells.where(cells != "")
+
+    texts = _plain(cells)
+    numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+    grouped = texts[
+        texts.str.fullmatch(_THOUSANDS) & ~texts.str.contains(decimal_mark, regex=False)
+    ]
+    words = texts[numbers.isna()].drop(grouped.index, errors="ignore")
+    if len(words) > len(texts) / 2:
+        return as_text("")
+    if len(words):
+        return as_text(f"{words.iloc[0]!r} (for {words.index[0]!r}) is not a plain number")
+    if len(grouped):
+        return as_text(
+            f"{grouped.iloc[0]!r} may have a decimal mark or a thousands separator. To have "
+            f"numbers, write them without thousands separators, with {decimal_mark!r} as mark"
+        )
+    spellings = texts[numbers != 0].drop_duplicates()  # rounding gives both 0.0 and -0.0
+    merged = spellings[numbers[spellings.index].duplicated(keep=False)]
+    if len(merged):
+        same = merged[numbers[merged.index] == numbers[merged.index[0]]]
+        return as_text(f"{same.iloc[0]!r} and {same.iloc[1]!r} would become the same number")
+    if texts.str.fullmatch(r"0\d+").any():
+        return as_text("its leading zeros mark identifiers. To have numbers, leave them out")
+    return numbers.reindex(cells.index)

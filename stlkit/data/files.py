@@ -19,6 +19,7 @@ MAX_FILE_BYTES = 512 * 2**20
 MAX_ARCHIVE_BYTES = 256 * 2**30
 MAX_ARCHIVE_ENTRIES = 2_000_000
 MAX_EXPANSION = 200  # unpacked over packed size, once past 1 GiB
+CANNOT_READ = "cannot be read"  # which may change, though the file does not
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError)
@@ -39,7 +40,7 @@ class File(NamedTuple):
         try:
             return self.fetch() if self.size else b""
         except (KeyError, RuntimeError, *_DAMAGE) as error:
-            raise Unreadable(f"cannot be read: {error}") from None
+            raise Unreadable(f"{CANNOT_READ}: {error}") from None
 
 
 @contextmanager

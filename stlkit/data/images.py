@@ -49,6 +49,13 @@ class Images:
     name: str = "images"
 
     def __post_init__(self) -> None:
+        if not isinstance(self.pixels, Tensor):
+            raise InputError("Images takes a tensor. For an array, call stlkit.load_images(array).")
+        if self.labels is not None and not isinstance(self.labels, Tensor):
+            labels = np.asarray(self.labels)
+            if labels.dtype.kind not in "iub":
+                raise InputError("labels must be whole numbers. Their names go into classes.")
+            object.__setattr__(self, "labels", torch.tensor(labels.astype(np.int64)))
         shape, kind = tuple(self.pixels.shape), self.pixels.dtype
         if kind != torch.uint8 or len(shape) != 4 or shape[1] != 3 or shape[2] != shape[3]:
             raise InputError(

@@ -1,7 +1,9 @@
 """Reading splits and classes from paths: [wrapping folders/][split/][class/]name."""
 
+import re
 from typing import NamedTuple
 
+from stlkit.console import warn
 from stlkit.data.images import UNLABELLED
 from stlkit.errors import InputError
 
@@ -13,6 +15,10 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_WORD = "|".join(sorted(_SPLITS, key=len, reverse=True))
+_SPLIT_FOLDER = re.compile(rf"({_WORD})[ _-]?(set|data|dataset|split|images?|imgs?|20\d\d)?")
+_HOLDS_IMAGES = {"images", "image", "imgs", "img", "jpegimages"}
+_HOLDS_TARGETS = {"masks", "mask", "labels", "annotations", "segmentations"}
 
 
 class MissingSplit(InputError):
@@ -42,7 +48,7 @@ def read_layout(source: object, paths: list[str], split: str | None) -> Layout:
     root = _wrapping(paths)
     folders = {path: path.removeprefix(root).split("/")[:-1] for path in paths}
     tops = {parts[0] for parts in folders.values() if parts}
-    splits = {top: split_name(top) for top in tops if top.lower() in _SPLITS}
+    splits = _splits_among(tops)
     # A lone "train" of loose images, beside "bus" and "car", is a class.
     nested = any(len(parts) > 1 and parts[0] in splits for parts in folders.values())
     loose = not all(folders.values())
@@ -54,10 +60,10 @@ def read_layout(source: object, paths: list[str], split: str | None) -> Layout:
             path: splits.get(parts[0]) if parts else None for path, parts in folders.items()
         }
         folders = {path: parts[1:] for path, parts in folders.items() if split_of[path]}
-        for name in set(splits.values()):  # unzipping train.zip often gives train/train/
-            inside = {path: parts for path, parts in folders.items() if split_of[path] == name}
-            if all(parts and split_name(parts[0]) == name for parts in inside.values()):
-                folders |= {path: parts[1:] for path, parts in inside.items()}
+        for top in splits:
+            inside = [path for path in folders if path.startswith(f"{root}{top}/")]
+            while _is_only_a_wrapper({tuple(folders[path][:1]) for path in inside}, top):
+                folders |= {path: folders[path][1:] for path in inside}
         chosen = [path for path in folders if split_of[path] == wanted]
         if not chosen:
             found = list(split_of.values())
@@ -70,9 +76,49 @@ def read_layout(source: object, paths: list[str], split: str | None) -> Layout:
         raise MissingSplit(source, split, [])
 
     classes = sorted({parts[0] for parts in folders.values() if parts})
+    _warn_of_doubtful_classes(source, classes)
     number = {name: index for index, name in enumerate(classes)}
     labels = {path: number[folders[path][0]] if folders[path] else UNLABELLED for path in chosen}
     return Layout(root, labels, classes, homes, [path for path in paths if path not in folders])
+
+
+def _split_of(folder: str) -> str | None:
+    match = _SPLIT_FOLDER.fullmatch(folder.lower())
+    return _SPLITS[match[1]] if match else None
+
+
+def _splits_among(folders: set[str]) -> dict[str, str]:
+    """Folders such as training_set; or seg_train and seg_test, if there are no others."""
+    named = {folder: split for folder in folders if (split := _split_of(folder))}
+    prefixed = [re.fullmatch(rf"(.+[ _-])({_WORD})", folder.lower()) for folder in folders]
+    if len(folders) > 1 and all(prefixed) and len({match[1] for match in prefixed if match}) == 1:
+        return {folder: _SPLITS[match[2]] for folder, match in zip(folders, prefixed) if match}
+    return named
+
+
+def _is_only_a_wrapper(subfolders: set[tuple[str, ...]], split: str) -> bool:
+    """Unzipping train.zip often gives train/train/, and detection sets have train/images/."""
+    if len(subfolders) != 1 or not (only := next(iter(subfolders))):
+        return False
+    is_same_split = _split_of(only[0]) is not None and _split_of(only[0]) == _split_of(split)
+    return only[0] == split or is_same_split or only[0].lower() in _HOLDS_IMAGES
+
+
+def _warn_of_doubtful_classes(source: object, classes: list[str]) -> None:
+    lowered = {name.lower() for name in classes}
+    if lowered & _HOLDS_IMAGES and lowered & _HOLDS_TARGETS:
+        warn(
+            f"{source} has the folders {classes}, which are read as classes. If some hold masks, "
+            "pass the folder with the pictures alone."
+        )
+    for name in classes:
+        twins = {name.lower().replace("train", word) for word in ("test", "val")}
+        if "train" in name.lower() and twins & lowered:
+            warn(
+                f"{source} has a folder {name!r} that looks like a split, but is read as a class. "
+                f"If it is a split, rename it. {EXPECTED}"
+            )
+            return
 
 
 def _wrapping(paths: list[str]) -> str:
@@ -81,9 +127,9 @@ def _wrapping(paths: list[str]) -> str:
     while True:
         inner = [path[len(root) :].split("/") for path in paths if path.startswith(root)]
         tops = {parts[0] for parts in inner if len(parts) > 1}
-        if len(tops) != 1 or (top := tops.pop()).lower() in _SPLITS:
+        if len(tops) != 1 or _split_of(top := tops.pop()):
             return root
-        holds_splits = any(len(parts) > 2 and parts[1].lower() in _SPLITS for parts in inner)
+        holds_splits = any(len(parts) > 2 and _split_of(parts[1]) for parts in inner)
         if any(len(parts) == 1 for parts in inner) and not holds_splits:
             return root
         root += top + "/"

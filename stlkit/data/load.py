@@ -1,13 +1,16 @@
 """`load_images`: one entrance for every kind of source."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stlkit.console import warn
 from stlkit.data.arrays import IN_MEMORY, load_in_memory
-from stlkit.data.folders import load_folder
+from stlkit.data.folders import folder_in_parts, load_folder
 from stlkit.data.images import Images
 from stlkit.data.layout import MissingSplit
 from stlkit.data.listed import load_listed
@@ -57,17 +60,48 @@ def load_images(source: Any, split: str | None = None, size: int | None = None) 
     else:
         images, enlarged = load_public(found, split, size)
 
-    if images.skipped:
-        lines = [f"  {path!r}: {reason}" for path, reason in images.skipped[:_LISTED]]
-        if len(images.skipped) > _LISTED:
-            lines.append("  ... and more, all listed in images.skipped")
-        warn("\n".join([f"{images.name}: left out {len(images.skipped):,} of the files.", *lines]))
+    _warn_of_losses(images.name, len(images), images.size, images.skipped, enlarged)
+    return images
+
+
+def load_in_parts(source: Any, split: str | None, size: int) -> Iterator[Images]:
+    """`load_images`, with never more than a part of a folder or an archive in memory."""
+    if isinstance(source, IN_MEMORY) or not isinstance(found := locate(source), Path):
+        yield load_images(source, split, size)
+        return
+    count, enlarged, skipped = 0, 0, []
+    for part, enlarged_here in folder_in_parts(found, split, size):
+        count += len(part)
+        enlarged += enlarged_here
+        skipped += part.skipped
+        if len(part):
+            yield part
+    _warn_of_losses(part.name, count, size, sorted(skipped), enlarged)
+
+
+def load_sample(source: Any, size: int, count: int) -> Images:
+    """Up to `count` random training images. Of a folder or an archive, no others are decoded."""
+    if isinstance(source, IN_MEMORY) or not isinstance(found := locate(source), Path):
+        images = load_images(source, None, size)
+    else:
+        ((images, enlarged),) = folder_in_parts(found, None, size, count)
+        _warn_of_losses(images.name, len(images), size, images.skipped, enlarged)
+    return images[np.random.default_rng(0).permutation(len(images))[:count]]
+
+
+def _warn_of_losses(
+    name: str, count: int, size: int, skipped: list[tuple[str, str]], enlarged: int
+) -> None:
+    if skipped:
+        lines = [f"  {path!r}: {reason}" for path, reason in skipped[:_LISTED]]
+        if len(skipped) > _LISTED:
+            lines.append("  ... and more, all listed in the attribute `skipped` of load_images")
+        warn("\n".join([f"{name}: left out {len(skipped):,} of the files.", *lines]))
     if enlarged:
         warn(
-            f"{images.name}: enlarged {enlarged:,} of {len(images):,} images to {images.size} px, "
+            f"{name}: enlarged {enlarged:,} of {count:,} images to {size} px, "
             "which adds no detail. Pass a smaller size= to avoid it."
         )
-    return images
 
 
 def load_train_and_test(

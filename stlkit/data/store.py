@@ -11,6 +11,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
@@ -21,7 +22,7 @@ from torch import Tensor
 from stlkit.console import progress_bar
 from stlkit.data.decode import Picture, Unreadable
 from stlkit.errors import InputError
-from stlkit.storage import atomic_write, cache_folder, locked
+from stlkit.storage import atomic_write, cache_folder, explained, locked
 
 MEMORY_LIMIT = 2**30  # bytes of pixels; a larger set is memory-mapped
 CACHE_FORMAT = 1  # part of the key: an entry of another format is decoded anew
@@ -36,37 +37,61 @@ class Stored(NamedTuple):
     pixels: Tensor
     left_out: dict[int, str]  # the reason, by place
     enlarged: int
+    remarks: dict[str, list[int]]  # the places that each applies to
 
 
-def decode_all(decode: Decoder, items: Items, count: int, size: int, key: str = "") -> Stored:
+def decode_all(
+    decode: Decoder,
+    items: Items,
+    count: int,
+    size: int,
+    key: str = "",
+    is_outdated: Callable[[dict[int, str]], bool] = lambda left_out: False,
+) -> Stored:
     """Decode `count` items. A large set with a `key` is decoded once and then found again."""
     needed = count * 3 * size**2
     if needed <= MEMORY_LIMIT or not key:
-        with _scratch(needed) as scratch:
-            left_out, enlarged = _fill(scratch, decode, items, count, size)
-            return Stored(_as_tensor(scratch, size), left_out, enlarged)
+        with _using_the_cache(), _scratch(needed) as scratch:
+            facts = _fill(scratch, decode, items, count, size)
+            return _stored(scratch, size, facts)
 
     name = hashlib.sha256(f"{CACHE_FORMAT} {size} {key}".encode(errors="replace")).hexdigest()[:24]
     folder = cache_folder() / "images"
-    folder.mkdir(parents=True, exist_ok=True)
     raw, manifest = folder / f"{name}.pixels", folder / f"{name}.json"
-    with locked(folder / f"{name}.lock"):  # of several processes, one decodes
-        try:
-            facts = json.loads(manifest.read_bytes())
-            left_out, enlarged = dict(facts["left_out"]), facts["enlarged"]
-            whole = raw.stat().st_size == (count - len(left_out)) * 3 * size**2
-        except (OSError, ValueError, KeyError):
-            whole = False
-        if not whole:
+
+    def cached() -> Stored | None:
+        with suppress(OSError, ValueError, KeyError, RuntimeError), raw.open("rb") as file:
+            stored = _stored(file, size, json.loads(manifest.read_bytes()))
+            is_whole = len(stored.pixels) == count - len(stored.left_out)
+            return stored if is_whole and not is_outdated(stored.left_out) else None
+        return None
+
+    if stored := cached():  # without a lock, so that a read-only cache serves what it has
+        return stored
+    with _using_the_cache():
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder / f"{name}.lock"):  # of several processes, one decodes
+            if stored := cached():
+                return stored
             raw.with_name(raw.name + ".partial").unlink(missing_ok=True)
             _require_disk(needed)
             with atomic_write(raw) as file:
-                left_out, enlarged = _fill(file, decode, items, count, size)
-            facts = {"format": CACHE_FORMAT, "left_out": [*left_out.items()], "enlarged": enlarged}
+                facts = _fill(file, decode, items, count, size)
             with atomic_write(manifest) as file:
-                file.write(json.dumps(facts).encode())
-        with raw.open("rb") as file:
-            return Stored(_as_tensor(file, size), left_out, enlarged)
+                file.write(json.dumps({"format": CACHE_FORMAT, **facts}).encode())
+            with raw.open("rb") as file:
+                return _stored(file, size, facts)
+
+
+def _stored(file: IO[bytes], size: int, facts: dict[str, Any]) -> Stored:
+    left_out, remarks = dict(facts["left_out"]), facts.get("remarks", {})
+    return Stored(_as_tensor(file, size), left_out, facts["enlarged"], remarks)
+
+
+def _using_the_cache() -> AbstractContextManager[None]:
+    return explained(
+        f"keep the decoded images in {cache_folder()}", "Set STLKIT_CACHE to another folder."
+    )
 
 
 def select(pixels: Tensor, rows: np.ndarray) -> Tensor:
@@ -74,7 +99,7 @@ def select(pixels: Tensor, rows: np.ndarray) -> Tensor:
     needed = len(rows) * pixels.shape[1:].numel()
     if needed <= MEMORY_LIMIT:
         return pixels[rows]
-    with _scratch(needed) as file:
+    with _using_the_cache(), _scratch(needed) as file:
         for start in range(0, len(rows), 256):
             file.write(pixels[rows[start : start + 256]].cpu().numpy().tobytes())
         return _as_tensor(file, pixels.shape[-1])
@@ -128,11 +153,11 @@ def _in_parallel(decode: Decoder, items: Items) -> Iterator[tuple[int, Picture |
             yield from waiting.popleft().result()
 
 
-def _fill(
-    file: IO[bytes], decode: Decoder, items: Items, count: int, size: int
-) -> tuple[dict[int, str], int]:
+def _fill(file: IO[bytes], decode: Decoder, items: Items, count: int, size: int) -> dict[str, Any]:
+    """Write the pixels, and return what else there is to know, as the cache's JSON has it."""
     row = 3 * size**2
     left_out, enlarged = {}, 0
+    remarks: dict[str, list[int]] = {}
     with progress_bar(total=count, desc="decoding", delay=3) as bar:
         for place, result in _in_parallel(decode, items):
             if isinstance(result, str):
@@ -141,6 +166,8 @@ def _fill(
                 file.seek(place * row)
                 file.write(result.pixels.tobytes())
                 enlarged += result.enlarged
+                if result.remark:
+                    remarks.setdefault(result.remark, []).append(place)
             bar.update()
     kept = [place for place in range(count) if place not in left_out]
     for target, place in enumerate(kept):  # close the gaps
@@ -150,7 +177,7 @@ def _fill(
             file.seek(target * row)
             file.write(content)
     file.truncate(len(kept) * row)
-    return left_out, enlarged
+    return {"left_out": [*left_out.items()], "enlarged": enlarged, "remarks": remarks}
 
 
 def _as_tensor(file: IO[bytes], size: int) -> Tensor:

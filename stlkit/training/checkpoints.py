@@ -18,7 +18,7 @@ from stlkit.format_1 import SETTINGS_OF_FORMAT_1
 from stlkit.methods import METHODS
 from stlkit.profiles import options_of
 from stlkit.settings import Settings, make_settings
-from stlkit.storage import atomic_write, check_format
+from stlkit.storage import atomic_write, check_format, explained
 
 FORMAT = 1
 
@@ -83,8 +83,9 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    try:
+    with explained(f"read the checkpoint {path}", "It has not been changed."):
         content = path.read_bytes()  # not mapped: Windows could then not delete the file
+    try:
         tensors = safetensors.torch.load(content)
         header_length = int.from_bytes(content[:8], "little")
         metadata = json.loads(content[8 : 8 + header_length])["__metadata__"]

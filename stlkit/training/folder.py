@@ -12,7 +12,7 @@ from stlkit.console import note, warn
 from stlkit.data.images import Summary
 from stlkit.errors import InputError, TrainingError
 from stlkit.settings import Settings, differences
-from stlkit.storage import atomic_write, check_format, is_on_drive, locked
+from stlkit.storage import atomic_write, check_format, explained, is_on_drive, locked
 from stlkit.training.checkpoints import (
     Checkpoint,
     Damaged,
@@ -33,18 +33,17 @@ class RunFolder:
 
     def claim(self, settings: Settings, data: Summary, held: ExitStack) -> Checkpoint | None:
         """Lock the folder until `held` closes, and return the checkpoint to go on from."""
-        try:
+        with explained(f"use {self.path} as a run folder", "You can also choose another."):
             self.path.mkdir(parents=True, exist_ok=True)
-            held.enter_context(locked(self.path / "run.lock", wait=False))
-        except Timeout:
-            raise InputError(
-                f"Another run is training in {self.path}. Wait, or choose another out folder."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"Cannot use {self.path} as a run folder: {error.strerror}. Choose another."
-            ) from None
+            try:
+                held.enter_context(locked(self.path / "run.lock", wait=False))
+            except Timeout:
+                raise InputError(
+                    f"Another run is training in {self.path}. Wait, or choose another out folder."
+                ) from None
+            return self._take_over(settings, data)
 
+    def _take_over(self, settings: Settings, data: Summary) -> Checkpoint | None:
         stored = self._read_manifest()
         if stored and self._checkpoints():
             self._require_same(settings, data, *stored)
@@ -80,13 +79,9 @@ class RunFolder:
         return None
 
     def save(self, checkpoint: Checkpoint) -> None:
-        try:
+        way_back = "The same command continues from the last checkpoint that the folder has."
+        with explained(f"write a checkpoint to {self.path}", way_back, TrainingError):
             write_checkpoint(self.path / f"step-{checkpoint.step:07d}.safetensors", checkpoint)
-        except OSError as error:
-            raise TrainingError(
-                f"Could not write a checkpoint to {self.path}: {error.strerror}. Earlier ones are "
-                "intact. Free some space, then run the same command to continue."
-            ) from None
         for old in self._checkpoints()[:-2]:
             with suppress(OSError):  # Windows refuses while a reader has it; the next save retries
                 if is_on_drive(old):  # a deleted file lies in Drive's bin, and counts for its quota

@@ -13,7 +13,7 @@ from stlkit.methods import METHODS, Method, name_of
 from stlkit.networks.backbones import MODULE, encoder_option
 from stlkit.profiles import options_of
 from stlkit.settings import Settings, make_settings
-from stlkit.storage import SHIPPED_WEIGHTS
+from stlkit.storage import SHIPPED_WEIGHTS, explained
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint
 from stlkit.training.folder import RunFolder
 from stlkit.training.run import Run
@@ -30,8 +30,8 @@ def load_run(
 
     Args:
         source: A run folder, one checkpoint file, or the name of shipped weights: ``"stl"``,
-            ``"stl-sharp"``, ``"simclr"``, ``"equimod"`` or ``"abcd"``. For a folder of such a name,
-            write ``"./stl"``.
+            ``"stl-sharp"``, ``"simclr"``, ``"equimod"``, ``"abcd"`` or ``"abcd-matched"``. For a
+            folder of such a name, write ``"./stl"``.
         device: Where the model runs. By default CUDA, MPS or the CPU, whichever is there.
         encoder: If the run was trained with a module of your own, one that is built like it. A
             copy of it gets the stored weights.
@@ -45,13 +45,14 @@ def load_run(
 def _find(source: str | os.PathLike[str]) -> Checkpoint:
     shipped = {path.stem: path for path in sorted(SHIPPED_WEIGHTS.glob("*.safetensors"))}
     is_shipped = isinstance(source, str) and source in shipped
-    if source in ("stl-sharp", "equimod") and Path(source).exists():
+    if source in ("stl-sharp", "equimod", "abcd-matched") and Path(source).exists():
         is_shipped = False  # a reader's folder may be older than these names
     path = shipped[str(source)] if is_shipped else Path(source).expanduser()
-    if path.is_file():
-        return read_checkpoint(path)
-    if path.is_dir() and (checkpoint := RunFolder(path).newest()):
-        return checkpoint
+    with explained(f"open {path}", "It has not been changed."):
+        if path.is_file():
+            return read_checkpoint(path)
+        if path.is_dir() and (checkpoint := RunFolder(path).newest()):
+            return checkpoint
     raise InputError(
         f"Found no checkpoint at {path.resolve()}. Pass the out folder of a run, or the name "
         f"of shipped weights: {', '.join(shipped)}."
