@@ -35,6 +35,7 @@ parts:
       - file: book/training
       - file: book/domains
       - file: book/own_code
+      - file: book/audit
       - file: book/gpu
       - file: book/records
       - file: book/architecture

@@ -23,7 +23,9 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("stlkit", description="Train, reproduce, and build the book.")
+    parser = argparse.ArgumentParser(
+        "stlkit", description="Train and examine models, and build the book."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -53,10 +55,31 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("data", help=data_help)
     train.add_argument("--steps", type=int)
     train.add_argument("--seed", type=int, default=0)
-    train.add_argument("--preset", help="such as sharp or code")
+    train.add_argument("--preset", help="such as sharp or matched")
     train.add_argument("--max-minutes", type=float, help="save and stop after this long")
     train.add_argument("--set", **assignments, metavar="NAME=VALUE", help="any keyword of train()")
     train.add_argument("--out", help="default: runs/METHOD-PROFILE-DATA-seedSEED")
+
+    def examining(name: str, action: Any, about: str, models: str | None) -> Any:
+        sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        sub.set_defaults(action=action)
+        model_help = "a run folder, the name of shipped weights, or timm:NAME"
+        sub.add_argument("model", nargs=models, metavar="MODEL", help=model_help)
+        sub.add_argument("--size", type=int, help="for timm's models; default: their own")
+        return sub
+
+    evaluate = examining("evaluate", _evaluate, "score models beside untrained controls", "+")
+    evaluate.add_argument("data", metavar="DATA", help=data_help)
+    evaluate.add_argument("--out", help="also write the scores to this JSON file")
+
+    embed = examining("embed", _embed, "write a model's features, with paths and labels", None)
+    embed.add_argument("data", metavar="DATA", help=data_help)
+    embed.add_argument("--out", required=True, help="a file that ends in .npz or .csv")
+    embed.add_argument("--split", help="default: train, which is all of a source without splits")
+
+    report = examining("report", _report, "write a page on what each layer of models keeps", "+")
+    report.add_argument("--data", required=True, help=data_help)
+    report.add_argument("--out", default="report.html", help="default: report.html")
 
     reproduce = command("reproduce", _reproduce, "run an experiment and write its records", None)
     reproduce.add_argument(
@@ -107,6 +130,31 @@ def _train(options: argparse.Namespace) -> None:
     keywords["out"] = keywords["out"] or f"runs/{'-'.join(name)}-seed{keywords['seed']}"
     run = train(options.method, options.data, **keywords)
     note(f"{run}\nLoad it with stlkit.load_run({keywords['out']!r}).")
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    from stlkit.audit import evaluate
+    from stlkit.console import note
+
+    table = evaluate(options.model, options.data, out=options.out, size=options.size)
+    table = table.T if len(options.model) == 1 else table
+    note(table.to_string(na_rep="–", float_format="{:.3g}".format))
+
+
+def _embed(options: argparse.Namespace) -> None:
+    from stlkit.audit import embed
+    from stlkit.console import note
+
+    path = embed(options.model, options.data, options.out, split=options.split, size=options.size)
+    note(f"The features of the split {options.split or 'train'!r} are in {path}")
+
+
+def _report(options: argparse.Namespace) -> None:
+    from stlkit.audit import report
+    from stlkit.console import note
+
+    report(options.model, options.data, options.out, size=options.size)
+    note(f"The report is at {options.out}")
 
 
 def _reproduce(options: argparse.Namespace) -> None:

@@ -1,7 +1,7 @@
 """`equivariance_report`: what any encoder keeps of each transformation."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
+from stlkit.console import progress_bar
 from stlkit.data import Images
 from stlkit.data.batches import float_batches
 from stlkit.errors import InputError
@@ -85,18 +86,35 @@ def equivariance_report(
     counts as unnoticed, even where the stillness itself would give it away.
 
     Args:
-        encoder: A run, or any function from float images (N, 3, H, W) in [0, 1] to vectors. Put a
-            module into evaluation mode first, and standardise inside the function.
+        encoder: A run, or any function from float images (N, 3, H, W) in [0, 1] to vectors.
+            Standardise inside the function. Modules are called in evaluation mode, and left as
+            they were.
         images: They are passed at their own size. A few hundred are plenty.
         types: Names from ``transforms.TYPES``, or functions of your own.
         pairs_per_type: On average.
         seed: Chooses the pairs and the probes.
     """
+    moves = measure_moves(encoder, images, types, pairs_per_type, seed)
+    return Report(score_moves(moves, seed))
+
+
+class Moves(NamedTuple):
+    names: list[str]  # of the types
+    clean: np.ndarray  # the features of each image
+    after: np.ndarray  # those of each transformed copy; the rest also has a row for each copy
+    owner: np.ndarray  # its image's row in `clean`
+    kind: np.ndarray
+    intensity: np.ndarray
+
+
+def measure_moves(
+    encoder: Encoder,
+    images: Images | torch.Tensor,
+    types: Types = TYPES,
+    pairs_per_type: int = 400,
+    seed: int = 0,
+) -> Moves:
     names, generator = type_names(types), torch.Generator().manual_seed(seed)
-    if isinstance(encoder, torch.nn.Module) and encoder.training:
-        raise InputError(
-            "This module is in training mode, where batches interact. Pass its .eval()."
-        )
     if len(images) < _LEAST_IMAGES or pairs_per_type < _LEAST_PAIRS:
         raise InputError(
             f"A report needs {_LEAST_IMAGES} images and {_LEAST_PAIRS} pairs_per_type, or more; "
@@ -106,17 +124,24 @@ def equivariance_report(
     pixels = images.pixels if isinstance(images, Images) else images
     pixels = pixels[torch.randperm(len(pixels), generator=generator)[:count]]
     clean, owner = features_of(encoder, pixels), np.arange(count) % len(pixels)
-    apart = np.linalg.norm(clean - np.roll(clean, 1, axis=0), axis=1).mean()
-    if not apart > 0:
+    if not np.ptp(clean, axis=0).any():
         raise InputError("The encoder gives all these images the same features, so none can move.")
 
     parts = []
-    for rows in torch.from_numpy(owner).split(256):
-        for batch in float_batches(pixels[rows], device=device_of(encoder)):
-            pairs = sample_pairs(batch, generator, types=names)
-            parts.append((features_of(encoder, pairs.after), pairs.types, pairs.intensity))
+    with progress_bar(total=count, desc="transforming", delay=10, leave=False) as bar:
+        for rows in torch.from_numpy(owner).split(256):
+            for batch in float_batches(pixels[rows], device=device_of(encoder)):
+                pairs = sample_pairs(batch, generator, types=names)
+                parts.append((features_of(encoder, pairs.after), pairs.types, pairs.intensity))
+                bar.update(len(batch))
     after, kind, intensity = (np.concatenate(column) for column in zip(*parts))
-    change = (after - clean[owner]) / apart
+    return Moves(names, clean, after, owner, kind, intensity)
+
+
+def score_moves(moves: Moves, seed: int = 0) -> pd.DataFrame:
+    names, clean, after, owner, kind, intensity = moves
+    apart = np.linalg.norm(clean - np.roll(clean, 1, axis=0), axis=1).mean()
+    change = (after - clean[owner]) / max(apart, 1e-30)
     length = np.linalg.norm(change, axis=1)
     moved, fit = length > _STILL, owner % 2 == 0
     direction = moved[:, None] * change / length.clip(_STILL)[:, None]
@@ -137,7 +162,7 @@ def equivariance_report(
             order = spearmanr(guess, intensity[asked])[0] if np.ptp(guess) else 0.0
             scores["strength" + suffix].append(order)
     rows = pd.Index([plain_name(name) for name in names], name="transformation")
-    return Report(pd.DataFrame(scores, rows))
+    return pd.DataFrame(scores, rows)
 
 
 def _few(vectors: np.ndarray, count: int, fit: np.ndarray) -> np.ndarray:

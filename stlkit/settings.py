@@ -8,6 +8,11 @@ from stlkit.format_1 import SETTINGS_OF_FORMAT_1
 from stlkit.options import number, one_of, whole
 
 PROFILES = ("smoke", "quick", "cpu", "colab", "paper")
+# Keywords of `train` that say how a run is carried out, and not what it learns.
+MANNER = {
+    *("max_minutes", "checkpoint_seconds", "device", "precision", "compile"),
+    *("progress", "tensorboard"),
+}
 
 # The defaults are the STL paper's, for STL-10.
 LOOP_OPTIONS = {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from stlkit import knn_probe, linear_probe
+from stlkit import Images, knn_probe, linear_probe
 from stlkit.errors import InputError
 from stlkit.evaluation import Codes, score_codes, transformation_codes
 from stlkit.transforms import TYPES
@@ -75,3 +75,22 @@ def test_runs_are_compared_on_the_same_pairs(smoke, photos):
     assert np.array_equal(trained.intensity, control.intensity)
     assert not np.array_equal(trained.vectors, control.vectors)
     assert not np.array_equal(trained.types, transformation_codes(run, photos, seed=1).types)
+
+
+@pytest.mark.parametrize(
+    "wrap, remedy",
+    [
+        (lambda y: {"tokens": y[:, None], "pooled": y}, r"\['pooled'\]"),
+        (lambda y: (y[:, None], y), r"\[1\]"),
+    ],
+)
+def test_an_encoder_with_several_outputs_is_told_how_to_pick_one(toys, wrap, remedy):
+    with pytest.raises(InputError, match=rf"lambda x: model\(x\){remedy}"):
+        knn_probe(lambda x: wrap(x.mean((2, 3))), toys[::50], toys[1::50])
+
+
+def test_a_class_that_only_the_held_out_images_have_is_named(toys):
+    train = Images(toys.pixels[:4], np.array([0, 0, 1, 1]), ["heron", "otter", "ottre"])
+    test = Images(toys.pixels[:2], [1, 2], train.classes)
+    with pytest.warns(UserWarning, match="ottre"):
+        knn_probe(lambda x: x.mean((2, 3)), train, test)

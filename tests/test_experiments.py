@@ -164,7 +164,8 @@ def test_records_of_the_release_count_as_done(root, real_data, tmp_path, capsys)
 
 
 def job_for(name, profile, out, data=""):
-    return Job(name, EXPERIMENTS[name], profile, out, data)
+    has_no_download = name in ("abcd-viewpoint", "abcd-turntable", "depth")
+    return Job(name, EXPERIMENTS[name], profile, out, "toys" if has_no_download else data)
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -189,7 +190,8 @@ def test_every_model_at_colab_fits_a_t4_and_a_sitting(tmp_path):
             settings = job.settings(model)
             assert settings.steps is None or settings.steps <= 1.1 * 20_000, name
             assert settings.steps is not None or name.count("abcd"), name
-            seen[model.label, settings.size] = settings
+            if not settings.encoder.startswith("timm:"):  # these take no step
+                seen[model.label, settings.size] = settings
     assert {(s.encoder, s.size) for s in seen.values() if s.size > 64} == {("resnet18", 96)}
     heaviest = [("STL on BYOL", 96), ("STL, sharp", 96), ("ABCD", 64), ("LORD", 64)]
     assert max(step_cost(seen[model]).gigabytes for model in heaviest) < 0.6 * T4_GIGABYTES

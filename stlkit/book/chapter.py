@@ -9,13 +9,11 @@ from typing import Any
 from stlkit.book import colab
 from stlkit.book.threads import share_cores
 from stlkit.errors import InputError, unknown
-from stlkit.settings import PROFILES
+from stlkit.settings import MANNER, PROFILES
 
 __all__ = ["begin", "run_folder", "set_up"]
 
 _INJECTED = "# Parameters"  # the first line of the cell that papermill adds
-# How a run is carried out does not change what it learns.
-_MANNER = {"max_minutes", "checkpoint_seconds", "device", "precision", "compile", "progress"}
 _KINDS = {
     bool: "True or False",
     int: "a whole number",
@@ -75,7 +73,7 @@ def run_folder(method: str, data: str, profile: str, seed: int, overrides: dict[
         from stlkit.transforms.own import named
 
         overrides = overrides | {"transformations": [named(link) for link in chain]}
-    changes = sorted(item for item in overrides.items() if item[0] not in _MANNER)
+    changes = sorted(item for item in overrides.items() if item[0] not in MANNER)
     suffix = "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:6] if changes else ""
     return f"{method}-{profile}-{data}-seed{seed}{suffix}"
 

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from stlkit.data import Images
 from stlkit.errors import InputError
-from stlkit.evaluation.features import Encoder, batches_for, encode, evaluating
+from stlkit.evaluation.features import Encoder, batches_for, encode
 from stlkit.methods.labelled import WITH_LABELS, label_code
+from stlkit.networks.modes import evaluating
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
 from stlkit.transforms.labels import unchanged

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from stlkit.data import Images
 from stlkit.errors import InputError
-from stlkit.evaluation.features import Encoder, batches_for, device_of, evaluating
+from stlkit.evaluation.features import Encoder, batches_for, device_of
 from stlkit.networks import Perceptual
+from stlkit.networks.modes import evaluating
 from stlkit.randomness import stream
 from stlkit.training import Run
 from stlkit.transforms import STUDIED, OneOf

@@ -21,6 +21,7 @@ from stlkit.evaluation import quantities
 from stlkit.evaluation.features import Encoder, features_of
 
 _INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1.0, 10.0)
+Examples = tuple[np.ndarray, np.ndarray]  # features, and what to predict from them
 
 
 def linear_probe(
@@ -43,8 +44,12 @@ def linear_probe(
     if factor is not None and quantities.is_measured(_targets(train, factor)):
         ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 4, 8)))
         return _r_squared(ridge, encoder, train, test, factor)
-    parts = labelled_features(encoder, train, test, factor=factor)
-    (features, labels), (test_features, test_labels) = parts
+    known, asked = labelled_features(encoder, train, test, factor=factor)
+    return linear_accuracy(known, asked, seed)
+
+
+def linear_accuracy(known: Examples, asked: Examples, seed: int = 0) -> float:
+    (features, labels), (test_features, test_labels) = known, asked
     scaler = StandardScaler().fit(features)
     features, test_features = scaler.transform(features), scaler.transform(test_features)
     held = hold_out(labels, 0.2, seed)
@@ -73,14 +78,17 @@ def knn_probe(
     if factor is not None and quantities.is_measured(known := _targets(train, factor)):
         neighbours = KNeighborsRegressor(min(k, known.count()), metric="cosine", weights="distance")
         return _r_squared(neighbours, encoder, train, test, factor)
-    parts = labelled_features(encoder, train, test, factor=factor)
-    (features, labels), (test_features, test_labels) = parts
-    classifier = KNeighborsClassifier(min(k, len(labels)), metric="cosine", weights="distance")
-    return float(classifier.fit(features, labels).score(test_features, test_labels))
+    known, asked = labelled_features(encoder, train, test, factor=factor)
+    return knn_accuracy(known, asked, k)
+
+
+def knn_accuracy(known: Examples, asked: Examples, k: int = 20) -> float:
+    classifier = KNeighborsClassifier(min(k, len(known[1])), metric="cosine", weights="distance")
+    return float(classifier.fit(*known).score(*asked))
 
 
 def _r_squared(model: Any, encoder: Encoder, train: Images, test: Images, factor: str) -> float:
-    def examples(images: Images) -> tuple[np.ndarray, np.ndarray]:
+    def examples(images: Images) -> Examples:
         values = _targets(images, factor)
         period = quantities.periods_of(values.to_frame()).get(factor)
         features = features_of(encoder, images)[values.notna()]
@@ -115,7 +123,7 @@ def _targets(images: Images, factor: str | None) -> pd.Series:
 
 def labelled_features(
     encoder: Encoder, train: Images, *held_out: Images, factor: str | None = None
-) -> list[tuple[np.ndarray, np.ndarray]]:
+) -> list[Examples]:
     """The features and the labels of each part's labelled images, numbered alike."""
     parts = (train, *held_out)
     targets = pd.concat([_targets(part, factor) for part in parts])

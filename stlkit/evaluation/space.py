@@ -10,9 +10,10 @@ from torch.nn import functional as F
 
 from stlkit.data import Images
 from stlkit.errors import InputError
-from stlkit.evaluation.features import Encoder, batches_for, encode, evaluating
+from stlkit.evaluation.features import Encoder, batches_for, encode
 from stlkit.methods.labelled import WITH_LABELS, label_code
 from stlkit.methods.stl_loss import partner
+from stlkit.networks.modes import evaluating
 from stlkit.training import Run
 from stlkit.transforms import Augmentation
 from stlkit.transforms.labels import Drawn

@@ -62,7 +62,7 @@ def foreign_backbone(name: str, size: int) -> Backbone:
     return Backbone(network, _width(network, name, size), tuple(mean), tuple(std))
 
 
-def timm_model(name: str, size: int, pretrained: bool) -> Any:
+def _timm_for(name: str) -> Any:
     try:
         import timm
     except ImportError:
@@ -72,6 +72,23 @@ def timm_model(name: str, size: int, pretrained: bool) -> Any:
     # also take it as an address to load from.
     if not timm.is_model(model) or ":" in model:
         raise InputError(f"timm has no model {model!r}. timm.list_models() lists those it has.")
+    return timm
+
+
+def timm_input_size(name: str) -> int:
+    """The side of the images that a model was trained on."""
+    model = name.removeprefix(TIMM)
+    try:
+        facts = _timm_for(name).get_pretrained_cfg(model)
+    except RuntimeError:
+        facts = None
+    if facts is None or not facts.has_weights:
+        raise InputError(f"timm has no weights for {model!r}. See timm.list_pretrained().")
+    return facts.input_size[-1]
+
+
+def timm_model(name: str, size: int, pretrained: bool) -> Any:
+    timm, model = _timm_for(name), name.removeprefix(TIMM)
     try:
         fixed_size = getattr(timm.get_pretrained_cfg(model), "fixed_input_size", False)
         # A transformer has an embedding for each position, so it must know the size.

@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import product
 
 import pandas as pd
 import torch
@@ -18,6 +19,7 @@ from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.folder import RunFolder
 from stlkit.training.interrupts import deferred_interrupts
 from stlkit.training.stepper import Stepper
+from stlkit.training.watching import StepCallback
 
 # Reading a loss makes the host wait for a GPU, so there it is done every few steps.
 _GPU_STEPS_PER_CHECK = 10
@@ -35,7 +37,8 @@ class Loop:
     checkpoint_seconds: float
     may_save_later: bool  # than `checkpoint_seconds` says, if saving is slow
     progress: bool
-    callback: Callable[[pd.DataFrame], object] | None
+    step_callbacks: list[StepCallback] = field(default_factory=list)
+    history_callbacks: list[Callable[[pd.DataFrame], object]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.total = self.record.settings.steps or 0
@@ -73,12 +76,15 @@ class Loop:
                     saved = time.monotonic()
                     self._mind_the_cost(saved - now)
 
+                for step, callback in product(steps, self.step_callbacks):
+                    callback(step + 1, {name: row[step] for name, row in record.history.items()})
                 warm = warm or (now, record.step)
                 if forecast_due and not last and now - warm[0] > _FORECAST_SECONDS:
                     self._forecast((now - warm[0]) / (record.step - warm[1]), now - started)
                     forecast_due = False
-                if self.callback and (last or now - reported > _CALLBACK_SECONDS):
-                    self.callback(record.history_table())
+                if last or now - reported > _CALLBACK_SECONDS:
+                    for show in self.history_callbacks:
+                        show(record.history_table())
                     reported = time.monotonic()
                 checked = time.monotonic()  # so that a slow save is not taken for a slow step
             bar.close()

@@ -19,7 +19,8 @@ from stlkit.methods.labelled import WITH_LABELS
 from stlkit.methods.method import Batch
 from stlkit.training.building import build_model, load_weights
 from stlkit.training.checkpoints import Checkpoint
-from stlkit.training.export import write_features, write_weights
+from stlkit.training.export import write_encoder
+from stlkit.training.features_file import write_features
 
 
 class Run:
@@ -156,24 +157,27 @@ class Run:
         return Run(Checkpoint(replace(self.settings, steps=0), self.data), self.device)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Save the encoder's state dict: as safetensors if `path` ends so, else by `torch.save`.
+        """Save the encoder for use without stlkit. The file's ending decides the format.
 
-        A ResNet's keys are torchvision's, without ``fc``. The exported network expects images
-        standardised with mean (0.43, 0.42, 0.39) and deviation (0.27, 0.26, 0.27). Those of the
-        second paper take images in [0, 1] as they are, and keep ``fc``, which makes the code.
-        The page on training says what pretrained networks and those of your own expect.
+        ``.onnx`` and ``.pt2`` hold the whole network, which takes float images (N, 3, size, size)
+        in [0, 1] and gives what `encode` gives. ``.safetensors`` and ``.pt`` hold the state dict
+        of its backbone, and the page on training says what input that expects.
         """
-        return write_weights(self.model.encoder.backbone, path)
+        return write_encoder(self.model.encoder, self.settings.size, path)
 
     def export_features(self, images: Images, path: str | os.PathLike[str]) -> Path:
-        """Save a CSV file with each image's ``path``, ``class`` and features ``y0``, ``y1``, ...
+        """Save each image's features with its path and class, as CSV or, by the ending, as NumPy's.
 
-        A name that starts with ``=``, ``+``, ``-``, ``@`` or an apostrophe gets an apostrophe in
-        front, so that a spreadsheet shows it as text.
+        A CSV file has the columns ``path``, ``class``, ``y0``, ``y1``, ... A name that starts with
+        ``=``, ``+``, ``-``, ``@`` or an apostrophe gets an apostrophe in front, so that a
+        spreadsheet shows it as text. An ``.npz`` file has the arrays ``features``, ``paths``,
+        ``labels`` (-1 for none), ``classes`` (the labels' names) and ``format``.
         """
         if not isinstance(images, Images):
             raise InputError("export_features takes Images, which know their paths and classes.")
-        return write_features(self.encode(images), images, path)
+        labels = torch.full((len(images),), UNLABELLED) if images.labels is None else images.labels
+        features, paths = self.encode(images).numpy(), images.paths or [""] * len(images)
+        return write_features(path, features, labels.numpy(), images.classes, paths)
 
     def _part(self, name: str, lack: str, remedy: str) -> Any:
         if not hasattr(self.model, name):

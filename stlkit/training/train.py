@@ -3,13 +3,12 @@
 import math
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 
 from stlkit import devices, processes
@@ -18,8 +17,10 @@ from stlkit.data.images import summarise
 from stlkit.errors import InputError, TrainingError, unknown
 from stlkit.methods import Method, name_of
 from stlkit.methods.generator import on_frozen_code
-from stlkit.profiles import all_keywords, choose_settings, keywords_of
+from stlkit.profiles import all_keywords, choose_settings, default_data, keywords_of
+from stlkit.settings import MANNER
 from stlkit.storage import is_on_drive
+from stlkit.training import watching
 from stlkit.training.building import build_model, load_weights, restore_training_state
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.fitting import fit_images, fit_settings
@@ -30,8 +31,6 @@ from stlkit.training.memory import keeping_freed_memory
 from stlkit.training.run import Run
 from stlkit.training.stepper import Stepper
 
-# Keywords of `train` that say how a run is carried out, and not what it learns.
-MANNER = {"max_minutes", "checkpoint_seconds", "device", "precision", "compile", "progress"}
 _STEPS_WORTH_COMPILING = 10_000
 
 
@@ -49,7 +48,8 @@ def train(
     precision: str | None = None,
     compile: bool | None = None,
     progress: bool = True,
-    callback: Callable[[pd.DataFrame], object] | None = None,
+    callback: Callable[..., object] | None = None,
+    tensorboard: bool = False,
     **overrides: Any,
 ) -> Run:
     """Train a method, or continue the run that `out` holds.
@@ -62,7 +62,7 @@ def train(
         images: `Images`, or a source for `load_images`. By default, the profile's data.
         profile: The scale: ``"smoke"``, ``"quick"``, ``"cpu"``, ``"colab"`` or ``"paper"``.
         preset: A variation of the recipe: ``"sharp"``, ``"code"`` or ``"imagenet100"``; for ABCD
-            ``"code"``, ``"smallnorb"`` or ``"celeba"``.
+            ``"matched"``, ``"code"``, ``"smallnorb"`` or ``"celeba"``.
         frozen: For ``"generator"``: the ABCD run, or its folder, whose code is to be drawn.
         out: The run's folder. Without one, nothing is written.
         max_minutes: Save and return after this much training, finished or not.
@@ -75,7 +75,11 @@ def train(
         compile: Whether to use ``torch.compile``. By default, for 10,000 steps or more on one GPU
             of compute capability 8 or later.
         progress: Whether to show the bar and the forecast of the cost.
-        callback: Called with the history so far, every two seconds and at the end.
+        callback: A function of ``(step, terms)`` is called for each step, from 1, with its row of
+            the history as a dict. A function of one argument gets the whole history so far, every
+            two seconds and at the end.
+        tensorboard: Whether to log the history, and a k-NN accuracy if there are labels, to the
+            folder ``tensorboard`` in `out`.
         **overrides: Settings that replace the profile's, such as ``steps``, ``seed`` or
             ``batch_size``. The page on training lists them. ``encoder`` may be ``"timm:NAME"``,
             or any module from float images in [0, 1] to features (N, d). A copy of it is trained.
@@ -91,12 +95,16 @@ def train(
         raise InputError(f"compile must be True, False or None; got {compile!r}.")
     budget = math.inf if max_minutes is None else 60 * _time_limit("max_minutes", max_minutes)
     folder = None if out is None else RunFolder(Path(out).expanduser())
+    is_for_steps = callback is not None and watching.takes_step_and_terms(callback)
+    if tensorboard:
+        _check_tensorboard(folder)
     interval, is_flexible = _checkpoint_interval(checkpoint_seconds, folder)
     target = devices.choose_device(device)
     precision = devices.choose_precision(target, precision)
     processes.join(target)
 
-    images = fit_images(images, settings, size_was_given="size" in overrides or bool(source))
+    given = default_data(profile, method) if images is None else images
+    images = fit_images(given, settings, size_was_given="size" in overrides or bool(source))
     settings, data = fit_settings(settings, images), summarise(images)
     if any(each != (settings, data.hash) for each in processes.from_all((settings, data.hash))):
         raise InputError("The processes have different data or settings. Give all the same ones.")
@@ -130,14 +138,25 @@ def train(
                 restore_training_state(stepper.optimizers, stepper.scaler, record.state)
                 note(f"Continuing {out} from step {record.step:,}.")
                 record.weights, record.state, stored = {}, {}, None
-            callback = callback if processes.rank() == 0 else None
-            loop = Loop(stepper, record, folder, budget, interval, is_flexible, progress, callback)
+            loop = Loop(stepper, record, folder, budget, interval, is_flexible, progress)
+            if callback is not None and processes.rank() == 0:
+                (loop.step_callbacks if is_for_steps else loop.history_callbacks).append(callback)
+            if tensorboard and folder and processes.rank() == 0:
+                probed = watching.probe_images(given, images)
+                board = watching.Board(folder.path / "tensorboard", stepper, record.step, probed)
+                loop.step_callbacks.append(held.enter_context(closing(board)))
             return Run(loop.run(), target)
         except torch.OutOfMemoryError:
             raise TrainingError(
                 f"The GPU has too little memory for batches of {settings.batch_size} at "
                 f"{settings.size} px. Lower batch_size or size, or spread the batch with torchrun."
             ) from None
+
+
+def _check_tensorboard(folder: RunFolder | None) -> None:
+    if folder is None:
+        raise InputError("tensorboard=True writes into the run's folder. Pass out= too.")
+    watching.summary_writer()
 
 
 def _checkpoint_interval(given: Any, folder: RunFolder | None) -> tuple[float, bool]:

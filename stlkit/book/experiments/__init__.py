@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stlkit.book.experiments import abcd_tables, gpu_tables, matched_tables, stl_tables
+from stlkit.book.experiments import (
+    abcd_tables,
+    depth_tables,
+    gpu_tables,
+    matched_tables,
+    stl_tables,
+)
 from stlkit.book.experiments.cost import list_runs
 from stlkit.book.experiments.experiment import Experiment
 from stlkit.book.experiments.job import Job
@@ -16,6 +22,7 @@ EXPERIMENTS = {
     **stl_tables.EXPERIMENTS,
     **abcd_tables.EXPERIMENTS,
     **matched_tables.EXPERIMENTS,
+    **depth_tables.EXPERIMENTS,
     **gpu_tables.EXPERIMENTS,
 }
 BENCHMARKS = ("stl-1", "stl-steps", "abcd-4")  # these time steps, and train no model

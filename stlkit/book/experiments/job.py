@@ -12,9 +12,8 @@ from stlkit.data import Images, load_train_and_test
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS
 from stlkit.profiles import choose_settings, keywords_of
-from stlkit.settings import Settings
+from stlkit.settings import MANNER, Settings
 from stlkit.sources import locate, source_name
-from stlkit.training.train import MANNER
 
 
 def penalties(count: int) -> list[float]:

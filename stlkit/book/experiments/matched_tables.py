@@ -25,6 +25,7 @@ MATCHED = Model("matched", overrides={"preset": "matched"})
 
 
 def _brief(*models: Model, length: float, batch_size: int) -> list[Model]:
+    """A part of the profile's length, with two domains a batch."""
     batch = {"batch_size": batch_size, "images_per_domain": batch_size // 2}
     return [replace(m, length=length, overrides={**m.overrides, **batch}) for m in models]
 

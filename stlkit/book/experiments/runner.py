@@ -72,7 +72,7 @@ def rehearse(job: Job) -> None:
 
 def _two_steps(job: Job, model: Model) -> Run:
     keywords = {**job.keywords(model), **job.manner, "steps": 2}
-    keywords.update(compile=False, progress=False)
+    keywords.update(compile=False, progress=False, tensorboard=False)
     keywords.pop("epochs", None)
     frozen = _two_steps(job, model.frozen) if model.frozen else None
     return train(model.method, job.images(model)[0], frozen=frozen, **keywords)

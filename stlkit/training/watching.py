@@ -1,0 +1,106 @@
+"""Watching a run from outside: a reader's callback, and TensorBoard. Neither changes the run."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.neighbors import KNeighborsClassifier
+
+from stlkit.data import Images, load_images
+from stlkit.data.batches import float_batches
+from stlkit.data.images import UNLABELLED, hold_out, resized
+from stlkit.data.layout import MissingSplit
+from stlkit.errors import InputError
+from stlkit.networks.modes import evaluating
+from stlkit.training.stepper import Stepper
+
+StepCallback = Callable[[int, dict[str, float]], object]
+_MONITORS = ("spread", "rank")
+_PROBES_A_RUN, _MOST_KNOWN, _MOST_ASKED, _NEIGHBOURS = 10, 2000, 1000, 20
+
+
+def takes_step_and_terms(callback: Any) -> bool:
+    """Otherwise it takes the history so far."""
+    if not callable(callback):
+        raise InputError(f"callback must be a function of (step, terms); got {callback!r}.")
+    try:
+        signature = inspect.signature(callback)
+    except ValueError:  # some built-in functions have none
+        return False
+    for count in (1, 2):
+        with suppress(TypeError):
+            signature.bind(*range(count))
+            return count == 2
+    raise InputError(f"callback must take (step, terms), or the history; yours takes {signature}.")
+
+
+def summary_writer() -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise InputError("tensorboard=True needs TensorBoard: pip install tensorboard") from None
+    return SummaryWriter
+
+
+def probe_images(source: Any, images: Images) -> tuple[Images, Images] | None:
+    """Labelled images for a k-NN vote, and others to ask it about."""
+    if images.labels is None:
+        return None
+    for split in () if isinstance(source, Images) else ("val", "test"):
+        with suppress(MissingSplit):
+            held_out = resized(load_images(source, split, images.size), images.size)
+            if held_out.labels is not None:
+                return _labelled(images, True, _MOST_KNOWN), _labelled(held_out, True, _MOST_ASKED)
+    # To take images away from training would change the run, so these are only kept from the vote.
+    held = hold_out(images.labels.numpy(), 0.2, seed=0)
+    known, asked = _labelled(images, ~held, _MOST_KNOWN), _labelled(images, held, _MOST_ASKED)
+    return (known, asked) if len(known) and len(asked) else None
+
+
+def _labelled(images: Images, allowed: Any, most: int) -> Images:
+    rows = np.flatnonzero((np.asarray(images.labels) != UNLABELLED) & allowed)
+    return images[np.random.default_rng(0).permutation(rows)[:most]]
+
+
+class Board:
+    """A `StepCallback` that writes to TensorBoard."""
+
+    def __init__(
+        self, folder: Path, stepper: Stepper, start: int, probed: tuple[Images, Images] | None
+    ) -> None:
+        # A killed run has logged steps past its last checkpoint, and takes them again.
+        self.writer = summary_writer()(str(folder), purge_step=start + 1, flush_secs=10)
+        self.stepper, self.probed = stepper, probed
+        self.total = stepper.model.settings.steps or 0
+        if start == 0:
+            self._probe(0)
+
+    def __call__(self, step: int, terms: dict[str, float]) -> None:
+        for name, value in terms.items():
+            group = "collapse" if name in _MONITORS else "loss"
+            self.writer.add_scalar(f"{group}/{name}", value, step)
+        if step % max(1, self.total // _PROBES_A_RUN) == 0 or step == self.total:
+            self._probe(step)
+
+    def close(self) -> None:
+        self.writer.close()
+
+    def _probe(self, step: int) -> None:
+        if self.probed is None:
+            return
+        known, asked = (self._features(images) for images in self.probed)
+        if np.isfinite(known).all() and np.isfinite(asked).all():  # the loop reports divergence
+            vote = KNeighborsClassifier(
+                min(_NEIGHBOURS, len(known)), metric="cosine", weights="distance"
+            )
+            accuracy = vote.fit(known, self.probed[0].labels).score(asked, self.probed[1].labels)
+            self.writer.add_scalar("held_out/knn_accuracy", accuracy, step)
+
+    def _features(self, images: Images) -> np.ndarray:
+        batches = float_batches(images, device=self.stepper.device)
+        with evaluating():
+            return torch.cat([self.stepper.model.encoder(x) for x in batches]).float().cpu().numpy()
