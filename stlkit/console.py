@@ -36,6 +36,7 @@ def progress_bar(show: bool = True, **options: Any) -> tqdm:
     stream = sys.stdout if type(sys.stdout).__module__.startswith("ipykernel") else sys.stderr
     return tqdm(
         file=stream,
+        position=0,  # a bar within a bar would write cursor codes into logs and notebooks
         disable=not (show and _is_first_process()),
         mininterval=0.2 if stream.isatty() else 2,
         bar_format="{desc} {percentage:3.0f}%|{bar:12}| {n_fmt}/{total_fmt}, "

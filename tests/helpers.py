@@ -81,9 +81,9 @@ def torchrun(*arguments):
     )
 
 
-def few_toys(toys, path):
-    """Write four of the toys in all their poses, with a factors.csv. Returns `path`."""
-    images = toys[(toys.labels < 4).numpy() & (toys.factors["lighting"] == "left")]
+def few_toys(toys, path, count=4):
+    """Write some of the toys in all their poses, with a factors.csv. Returns `path`."""
+    images = toys[(toys.labels < count).numpy() & (toys.factors["lighting"] == "left")]
     files = {
         f"{label}/{row}.png": encoded(Image.fromarray(images.pixels[row].permute(1, 2, 0).numpy()))
         for row, label in enumerate(images.labels.tolist())

@@ -69,7 +69,7 @@ def test_the_ledger_shows_records_from_a_gpu_and_no_others(records, tmp_path):
 
     rows = ledger.ledger(str(tmp_path))["On a GPU"]
     minutes = [(row.ours[:4], row.verdict) for row in rows if "20 minutes" in row.claim]
-    assert minutes == [("27.6", "does not hold"), ("13.8", "holds at this scale")]
+    assert minutes == [("27.6", "does not hold at this scale"), ("13.8", "holds at this scale")]
     sources = {"ABCD, Table 3", "ABCD, Table 5", "STL, Table 5", "STL, Table 6", "STL, Table 11"}
     assert {row.source for row in rows} == sources | {"Our goal"}
     assert "A &lt;GPU&gt;" in ledger.as_markdown(str(tmp_path))

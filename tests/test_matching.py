@@ -1,18 +1,24 @@
 """The preset "matched": its positives, its bank and its loss."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_same_run
+from helpers import assert_same_run, few_toys
 from scipy.optimize import linear_sum_assignment
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.transforms.v2 import functional as tv
 
+import stlkit
+from stlkit.book.experiments import EXPERIMENTS
 from stlkit.book.experiments.matched_scores import error_after_offset, viewpoint_errors
+from stlkit.cli import main
 from stlkit.errors import InputError
 from stlkit.methods.matching import CodeBank, matching_loss, soft_matches
+from stlkit.results import load_records
 from stlkit.transforms import OneOf
 
 
@@ -99,3 +105,31 @@ def test_errors_in_degrees():
     assert viewpoint_errors(asked, found) == pytest.approx([20, 0, 90], abs=1e-4)
     assert error_after_offset(pd.Series([100, -260, 105, 95, 7]), 360) == 5
     assert error_after_offset(pd.Series(np.arange(0, 360, 5)), 360) == 90
+
+
+@pytest.mark.filterwarnings("ignore:Using batches")
+@pytest.mark.parametrize(
+    "name, score",
+    [
+        ("abcd-matched", "top1, new domains"),
+        ("abcd-half", "top1"),
+        ("abcd-viewpoint", "median error"),
+        ("abcd-turntable", "after an offset"),
+    ],
+)
+def test_each_experiment_runs_on_a_readers_own_objects(toys, tmp_path, monkeypatch, name, score):
+    matched = [model for model in EXPERIMENTS[name].models if model.label == "matched"][:1]
+    monkeypatch.setitem(EXPERIMENTS, name, replace(EXPERIMENTS[name], models=matched))
+    data = few_toys(toys, tmp_path / "toys.zip", count=6)
+    flags = ["--profile", "smoke", "--data", str(data), "--out", str(tmp_path)]
+    assert main(["reproduce", name, *flags]) == 0
+    (record,) = load_records(name, tmp_path)
+    assert record["data"]["count"] + record["data"]["test"]["count"] == 6 * 36
+    assert 0 <= record["metrics"]["scores"][score] <= (180 if "top1" not in score else 1)
+
+
+def test_the_trucks_are_48_poses_of_shapes_that_all_differ():
+    trucks = stlkit.load_images("toy_trucks", "all", 8)
+    assert trucks.factors.groupby(["azimuth", "elevation"]).size().tolist() == [24] * 48
+    outlines = (trucks.pixels != trucks.pixels[0, 0, 0, 0]).any(1).view(24, -1)
+    assert len(outlines.unique(dim=0)) == 24

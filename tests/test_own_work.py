@@ -120,13 +120,12 @@ def test_the_report_of_an_encoder_that_sees_only_the_mean_colour(pastels):
     assert [label.get_text() for label in labels] == ["brightness", "saturation", "hue", "roll"]
 
 
-def test_the_report_takes_a_timm_model_in_evaluation_mode(photos):
+def test_the_report_leaves_a_timm_model_in_training_as_it_was(photos):
     model = pytest.importorskip("timm").create_model("resnet10t", num_classes=0)
-    with pytest.raises(InputError, match=r"\.eval\(\)"):
-        stlkit.equivariance_report(model, photos)
-    report = stlkit.equivariance_report(
-        model.eval(), photos, types=["brightness"], pairs_per_type=80
-    )
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    report = stlkit.equivariance_report(model, photos, types=["brightness"], pairs_per_type=80)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert all(module.training for module in model.modules())
     assert report.table.loc["brightness", "strength"] > 0.7
 
 

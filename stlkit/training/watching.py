@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.neighbors import KNeighborsClassifier
 
 from stlkit.data import Images, load_images
 from stlkit.data.batches import float_batches
@@ -92,6 +91,8 @@ class Board:
     def _probe(self, step: int) -> None:
         if self.probed is None:
             return
+        from sklearn.neighbors import KNeighborsClassifier  # slow to import, and rarely needed
+
         known, asked = (self._features(images) for images in self.probed)
         if np.isfinite(known).all() and np.isfinite(asked).all():  # the loop reports divergence
             vote = KNeighborsClassifier(
