@@ -17,6 +17,7 @@ from stlkit.book.experiments import EXPERIMENTS
 from stlkit.book.experiments.matched_scores import error_after_offset, viewpoint_errors
 from stlkit.cli import main
 from stlkit.errors import InputError
+from stlkit.evaluation import content_codes, retrieve
 from stlkit.methods.matching import CodeBank, matching_loss, soft_matches
 from stlkit.results import load_records
 from stlkit.transforms import OneOf
@@ -133,3 +134,11 @@ def test_the_trucks_are_48_poses_of_shapes_that_all_differ():
     assert trucks.factors.groupby(["azimuth", "elevation"]).size().tolist() == [24] * 48
     outlines = (trucks.pixels != trucks.pixels[0, 0, 0, 0]).any(1).view(24, -1)
     assert len(outlines.unique(dim=0)) == 24
+
+
+def test_the_shipped_weights_load_without_their_bank_and_align_real_cars(real_data):
+    run = stlkit.load_run("abcd-matched")
+    assert run.finished and not run.model.bank.stamps.any()
+    cars = stlkit.load_images(real_data("cars3d_native_sample"), size=32)
+    codes = content_codes(run, *cars.split(0.3))
+    assert retrieve(codes).top1 > 0.5

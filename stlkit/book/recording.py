@@ -56,8 +56,9 @@ def rounded(values: Any) -> Any:
 
 
 def save_compact(run: Run, path: Path) -> None:
-    """Write a run for shipping: no optimiser state, and its weight matrices in fp16."""
-    weights = {name: t.half() if t.ndim > 1 else t for name, t in run.model.state_dict().items()}
+    """Write a run for shipping: nothing that only training needs, and its matrices in fp16."""
+    kept = {name: t for name, t in run.model.state_dict().items() if not name.startswith("bank.")}
+    weights = {name: t.half() if t.ndim > 1 else t for name, t in kept.items()}
     write_checkpoint(path, replace(run._checkpoint, weights=weights))
 
 

@@ -43,6 +43,7 @@ class CodeBank(nn.Module):
         self.register_buffer("domains", torch.full((count,), -1, dtype=torch.int32))
         self.register_buffer("stamps", torch.zeros(count, dtype=torch.int32))  # 0 is never
         self.register_buffer("now", torch.ones((), dtype=torch.int32))
+        self.register_load_state_dict_pre_hook(_keep_if_absent)
 
     def store(self, indices: Tensor, domains: Tensor, codes: Tensor) -> None:
         facts = torch.stack([indices, domains], dim=1).float()
@@ -58,6 +59,12 @@ class CodeBank(nn.Module):
         stamps = self.stamps * (self.stamps < self.now) if before_now else self.stamps
         found = (stamps * (self.domains == domains[..., None])).topk(count)
         return self.codes[found.indices], found.values > 0
+
+
+def _keep_if_absent(bank: nn.Module, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Shipped weights leave the bank out, since only training reads it."""
+    for name, buffer in bank.named_buffers():
+        weights.setdefault(prefix + name, buffer)
 
 
 def matching_loss(bank: CodeBank, views: Tensor, domains: Tensor, others: Tensor) -> Tensor:

@@ -8,12 +8,15 @@ from stlkit.book.ledger.rule import NOT_RUN, Measured, Row, exceeds, scale_of
 from stlkit.results import load_records, paper_table, scores_table
 
 _RIVALS = ["LORD", "DrNet", "ML-VAE"]
+_WITH_THE_PAPERS_ENCODER = "ResNet-18, 64 px"
 _CHANCE_OF_RHO = 12**-0.5  # the deviation of Spearman's ρ between unrelated orders of 13
 
 
 def rows() -> list[Row]:
     records = [record for record in load_records("abcd") if record["data"]["name"] == "cars3d_64"]
-    scores = scores_table(records)
+    singles = [record for record in records if record["label"].startswith("only ")]
+    scores = scores_table([record for record in records if record not in singles])
+    by_label = {record["label"]: record for record in records}
     scale = scale_of(next(record for record in records if record["label"] == "ABCD"))
 
     def measured(column: str, command: str, sign: int = 1) -> Measured:
@@ -40,17 +43,12 @@ def rows() -> list[Row]:
 
     def against_rivals(of: Measured, source: str, claim: str, column: str) -> Row:
         printed = p[column]["ABCD"], of.sign * (of.sign * p[column][_RIVALS]).max()
-        return replace(
-            of.beats(source, claim, "ABCD", _RIVALS, printed), command=f"abcd-{source.split()[1]}"
-        )
+        row = of.beats(source, claim, _WITH_THE_PAPERS_ENCODER, _RIVALS, printed)
+        return replace(row, scale=_scale_of_the_comparison(by_label), command="abcd-resnet")
 
-    ranking = "What autoencoders ignore makes better positives than what they keep: top-1"
     return [
         *_study(),
-        replace(
-            top1.beats("§4", ranking, "most invariant positives", ["least invariant positives"]),
-            command="abcd-1",
-        ),
+        *_positives([record for record in singles if record["settings"]["profile"] == "quick"]),
         ablation(
             car,
             "Negatives from the domain are what disentangles: domain accuracy",
@@ -87,6 +85,35 @@ def rows() -> list[Row]:
             NOT_RUN,
         ),
     ]
+
+
+def _scale_of_the_comparison(by_label: dict[str, dict]) -> str:
+    labels = [_WITH_THE_PAPERS_ENCODER, *_RIVALS]
+    ours, *theirs = (round(by_label[label]["seconds"] / 60) for label in labels)
+    rivals = ", ".join(f"{name} {minutes}" for name, minutes in zip(_RIVALS, theirs))
+    return (
+        f"One seed. The paper's ImageNet ResNet-18, {scale_of(by_label[labels[0]])}, in {ours} "
+        f"core-minutes; the rivals (abcd-5) are small, at 32 px, and had {rivals}"
+    )
+
+
+def _positives(singles: list[dict]) -> list[Row]:
+    """The paper's central idea, tested with each transformation as ABCD's only positive."""
+    (study,) = (r["metrics"] for r in load_records("abcd-1") if r["data"]["name"] == "cars3d_64")
+    ignored = -pd.Series(study["invariance"]["resnet18"]["f_norm"], study["transformations"])
+    names = [record["settings"]["transformations"][0] for record in singles]
+    scores = scores_table(singles).set_axis(names)
+    scale = f"One run for each of {len(singles)} transformations, {scale_of(singles[0])}"
+    found = []
+    for column, sign, benefit in [("top1", 1, "retrieves"), ("domain", -1, "hides the domain")]:
+        rho = ignored.corr(sign * scores[column], "spearman")
+        figure, verdict = exceeds([rho], 0, 2, spread=_CHANCE_OF_RHO)
+        claim = (
+            f"The more an autoencoder ignores a positive, the better ABCD {benefit}: Spearman's ρ"
+        )
+        command = "abcd-singles --profile quick --data cars3d"
+        found.append(Row("§4", claim, "no number", figure, scale, command, verdict))
+    return found
 
 
 def _study() -> list[Row]:

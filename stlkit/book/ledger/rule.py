@@ -9,7 +9,7 @@ import numpy as np
 
 VERDICTS = HOLDS, FAILS, UNCLEAR, NOT_RUN = (
     "holds at this scale",
-    "does not hold",
+    "does not hold at this scale",
     "inconclusive",
     "not run",
 )
