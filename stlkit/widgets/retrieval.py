@@ -67,6 +67,7 @@ def pose_retrieval(run: Run, images: Images) -> Panel:
 def _queries(labels: Tensor, factors: pd.DataFrame, turned: str | None) -> dict[int, np.ndarray]:
     """For a few domains, equally many rows, each in another pose."""
     views = {}
+    is_measured = turned is not None and quantities.is_measured(factors[turned])
     for domain in labels.unique().tolist():
         rows = np.flatnonzero(labels == domain)
         if turned is not None:
@@ -74,7 +75,7 @@ def _queries(labels: Tensor, factors: pd.DataFrame, turned: str | None) -> dict[
             rest = own.drop(columns=turned)
             # The other factors stay fixed, wherever the domain has such a picture.
             departures = (rest != rest.iloc[len(rest) // 2]).sum(axis=1)
-            if quantities.is_measured(factors[turned]):  # its repeats are never exactly equal
+            if is_measured:  # its repeats are never exactly equal
                 departures = departures[departures == departures.min()]
             order = own[turned][departures.sort_values(kind="stable").index]
             rows = order.drop_duplicates().sort_values().index.to_numpy()

@@ -77,10 +77,10 @@ def _rotation_r_squared(subject: Subject) -> float:
     return float(r2_score(truth, probe.eval()(inputs).detach()))
 
 
-def _rotation_ranks(subject: Subject, starts: str) -> dict[str, float]:
+def _rotation_ranks(
+    space: evaluation.EquivariantSpace, features: Tensor, pairs: PairBatches
+) -> dict[str, float]:
     """Turn a view of an unseen object by its partner's code, and rank that object's real views."""
-    space = evaluation.EquivariantSpace(subject.run, subject.images)
-    pairs, features = _pairs(subject.test, subject, starts), subject.run.encode(subject.test)
     before, after = torch.cat([pairs(step) for step in range(16)]).T
     first, second = ({**unchanged(len(r)), PLACE: pairs.places[r]} for r in (before, after))
     code = partner(space.code(features[before], features[after], first, second))
@@ -99,8 +99,13 @@ def _rotation_ranks(subject: Subject, starts: str) -> dict[str, float]:
 def _rotations(subject: Subject) -> Metrics:
     scores = {"r2": _rotation_r_squared(subject)}
     if subject.model.method in WITH_PHI:
-        scores |= _rotation_ranks(subject, "shared")
-        scores["mrr, own start"] = _rotation_ranks(subject, "own")["mrr"]
+        space = evaluation.EquivariantSpace(subject.run, subject.images)
+        features = subject.run.encode(subject.test)
+        shared, own = (
+            _rotation_ranks(space, features, _pairs(subject.test, subject, starts))
+            for starts in ("shared", "own")
+        )
+        scores |= {**shared, "mrr, own start": own["mrr"]}
     return {"rotations": scores}
 
 

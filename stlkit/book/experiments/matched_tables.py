@@ -37,8 +37,8 @@ def _features(label: str, encoder: str, size: int) -> Model:
     )
 
 
-def _variation(label: str, length: float = 1, **changes: Any) -> Model:
-    return Model(label, overrides={"preset": "matched", **changes}, length=length)
+def _variation(label: str, **changes: Any) -> Model:
+    return Model(label, overrides={"preset": "matched", **changes})
 
 
 def _new_domains(images: Images) -> np.ndarray:
@@ -101,16 +101,21 @@ def _table(name: str, models: list[Model], score: Score, data: str) -> Experimen
 
 _ON_REAL_OBJECTS = _brief(PLAIN, MATCHED, CHAINED, length=0.4, batch_size=82)
 _ON_HALF = _brief(PLAIN, MATCHED, length=0.25, batch_size=96)
+_DINO = "timm:vit_small_patch14_dinov2.lvd142m"
 _PRETRAINED = [
     _features("ImageNet features", "resnet18", 64),
-    _features("DINOv2 features", "timm:vit_small_patch14_dinov2.lvd142m", 70),
+    _features("DINOv2 features", _DINO, 70),
 ]
-_GENTLER = {"transformations": ["blur", "high_contrast", "high_saturation", "crop"]}
+_RESNET = {"encoder": "resnet18", "pretrained": True, "size": 64, "learning_rate": 5e-3}
+_MILD = {"transformations": ["blur", "high_contrast", "high_saturation", "crop"]}
+_SHORT = {"steps": 200, "batch_size": 96, "images_per_domain": 48}
+# Its step costs about twice as much.
+_TRANSFORMER = {"encoder": _DINO, "size": 56, "learning_rate": 2e-4, "steps": 100}
 _ALTERNATIVES = [
-    _variation("unchanged", 0.4),
-    _variation("a code of 8 numbers", 0.4, content_width=8),
-    _variation("the paper's positives and a crop", 0.4, **_GENTLER),
-    _variation("a lighter matching loss", 0.4, match_weight=1.0),
+    _variation("ResNet-18", **_RESNET, **_SHORT),
+    _variation("ResNet-18, no matching", **_RESNET, **_SHORT, match_weight=0),
+    _variation("ResNet-18, mild positives", **_RESNET, **_SHORT, **_MILD),
+    _variation("DINOv2", **{**_RESNET, **_SHORT, **_TRANSFORMER}),
 ]
 EXPERIMENTS = {
     "abcd-matched-search": replace(

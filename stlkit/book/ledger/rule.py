@@ -83,13 +83,20 @@ class Measured:
         printed: tuple[float, float] | None = None,
         margin: float = 0,
         main: int = 0,
+        paired: tuple[float, float] | None = None,
     ) -> Row:
-        """The claim that `model` is better than the best of `rivals`, or at most `margin` worse."""
+        """The claim that `model` is better than the best of `rivals`, or at most `margin` worse.
+
+        `paired` is its lead and that lead's standard error, where the runs could be paired.
+        """
         rival = max(rivals, key=lambda name: self.sign * np.mean(self.values[name]))
         ours, theirs = self.values[model], self.values[rival]
         seeded = (each for each in self.values.values() if len(each) > 1)
         spread = max((float(np.std(each, ddof=1)) for each in seeded), default=math.nan)
-        gap = self.sign * float(np.mean(ours) - np.mean(theirs)) + margin
+        lead, error = paired or (
+            self.sign * float(np.mean(ours) - np.mean(theirs)),
+            standard_error(ours, theirs, spread=spread),
+        )
         printed_gap = self.sign * (printed[0] - printed[1]) if printed and not margin else 0
         figures = summary(ours, self.decimals), summary(theirs, self.decimals)
         their_figures = [f"{figure:g}" for figure in printed or ()]
@@ -102,7 +109,7 @@ class Measured:
             " against ".join(figures) + f" ({rival})" * several,
             self.scale,
             self.command,
-            verdict(gap, standard_error(ours, theirs, spread=spread), printed_gap),
+            verdict(lead + margin, error, printed_gap),
             named(self.measure, self.sign),
             main,
             tuple(zip([names[0], "best rival"] if several else names, their_figures)),

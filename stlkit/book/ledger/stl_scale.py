@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 
-from stlkit.book.ledger.rule import Measured, Row, scale_of, verdict
+from stlkit.book.ledger.rule import Measured, Row, scale_of
 from stlkit.results import load_records, paper_table, transfer_table
 from stlkit.results.paired import Records, paired_gap
 
@@ -11,6 +12,7 @@ TRANSFER = "Transfer accuracy (%), the mean over other data sets"
 IN_DOMAIN = "Accuracy (%) on the classes of the pretraining set"
 
 
+@cache
 def by_length(method: str) -> dict[int, Records]:
     """The records of "STL", say, under the number of times that they multiply the usual length."""
     found: dict[int, Records] = {}
@@ -61,6 +63,7 @@ def _against_simclr(claim: str, times: int, in_domain: bool = False) -> Row:
         f"is {gap:+.1f}, with a standard error of {error:.1f}"
     )
     measured = Measured(values, 1, scale, "stl-scale", measure=measure)
-    row = measured.beats("Table 11", claim, "STL", ["SimCLR"], (p["STL"], p["SimCLR"]))
-    judged = verdict(gap + 1, error) if in_domain else verdict(gap, error, p["STL"] - p["SimCLR"])
-    return replace(row, verdict=judged)
+    printed, margin = (p["STL"], p["SimCLR"]), 1 if in_domain else 0
+    return measured.beats(
+        "Table 11", claim, "STL", ["SimCLR"], printed, margin, paired=(gap, error)
+    )
