@@ -117,6 +117,7 @@ _ALTERNATIVES = [
     _variation("ResNet-18, mild positives", **_RESNET, **_SHORT, **_MILD),
     _variation("DINOv2", **{**_RESNET, **_SHORT, **_TRANSFORMER}),
 ]
+_FROM_IMAGENET = _variation("matched, ResNet-18", **{**_RESNET, **_SHORT, **_MILD, "steps": 1400})
 EXPERIMENTS = {
     "abcd-matched-search": replace(
         _table("abcd-matched-search", _ALTERNATIVES, NEW_DOMAINS, "cars3d"),
@@ -126,6 +127,10 @@ EXPERIMENTS = {
         _table("abcd-matched", seeded(MATCHED), NEW_DOMAINS, "cars3d"),
         select=partial(_holding_out, _new_domains),
         then=_ship,
+    ),
+    "abcd-matched-resnet": replace(
+        _table("abcd-matched", [_FROM_IMAGENET], NEW_DOMAINS, "cars3d"),
+        select=partial(_holding_out, _new_domains),
     ),
     "abcd-half": replace(
         _table("abcd-half", seeded(*_ON_HALF), RETRIEVAL, "cars3d"),
