@@ -1,4 +1,4 @@
-"""The released path of `stlkit.book.chapter`."""
+"""What every chapter calls first, and the names of its runs."""
 
 from stlkit.book.chapter import begin, run_folder, set_up
 

@@ -70,7 +70,8 @@ def group_composition(orbit: Tensor, features: Tensor, matrices: Mapping[str, Te
             ),
             "verdict": (
                 f"The two steps end <b>{apart:.2f}</b> from the single step, and "
-                f"<b>{missed:.2f}</b> from the true features. The orbit's radius is 1."
+                f"<b>{missed:.2f}</b> from the true features. The orbit's radius is 1. These "
+                "distances count all the features, while the drawing shows only one plane of them."
             ),
             "legend": f"<small>{_KEY}</small>",
         }

@@ -1,4 +1,4 @@
-"""Chromium on the book that `make test` has built, or on the one in `STLKIT_SITE`."""
+"""A browser on the book that `make test` has built, or on the one in `STLKIT_SITE`."""
 
 import os
 import shutil
@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 SITE = Path(os.environ.get("STLKIT_SITE") or Path(__file__).parents[2] / "_build/smoke/html")
+FIREFOX = os.environ.get("STLKIT_FIREFOX")  # the program, to use in place of Chromium
 
 
 class Quiet(SimpleHTTPRequestHandler):
@@ -37,7 +38,10 @@ def on_disk(site):
 def browser():
     installed = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=installed, args=["--no-proxy-server"])
+        if FIREFOX:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+        else:
+            yield playwright.chromium.launch(executable_path=installed, args=["--no-proxy-server"])
 
 
 @pytest.fixture

@@ -35,6 +35,16 @@ SMALL_FIGURES = """all => all.filter(image => {
         if (image.width < 0.8 * full) image.click();
         return image.width < 0.8 * full;
     }).map(image => image.alt)"""
+CUT_OR_TINY_EQUATIONS = """[...document.querySelectorAll('article div.math')].filter(math => {
+        const drawing = math.querySelector('svg');
+        const shown = drawing.getBoundingClientRect().width;
+        return math.scrollWidth > math.clientWidth + 1 || shown < 0.6 * drawing.width.baseVal.value;
+    }).map(math => math.textContent)"""
+CUT_LINKS = """[...document.querySelectorAll('.prev-next-area a')]
+    .filter(link => link.scrollWidth > link.clientWidth + 1).map(link => link.innerText)"""
+BROKEN_NAMES = """[...document.querySelectorAll('article table code span.pre')]
+    .filter(name => /^\\w+$/.test(name.innerText) && name.getClientRects().length > 1)
+    .map(name => name.innerText)"""
 ALTERED_FIGURES = "all => all.filter(i => getComputedStyle(i).filter != 'none').map(i => i.alt)"
 DARK_TEXT = """[...document.querySelectorAll('article :is(p, caption, small):not([role=group] *)')]
     .filter(text => getComputedStyle(text).color.match(/\\d+/g).slice(0, 3).every(c => c < 110))
@@ -70,7 +80,8 @@ def test_a_page_loads_whole_and_can_be_read_on_a_dark_phone_and_a_laptop(site, n
     assert not page.evaluate(DARK_TEXT)
     assert not page.locator(FIGURES).evaluate_all(ALTERED_FIGURES)
     assert not page.locator(FIGURES).evaluate_all(SMALL_FIGURES)
-    assert not page.evaluate(UNMARKED_TABLES)
+    for faults in (UNMARKED_TABLES, CUT_OR_TINY_EQUATIONS, CUT_LINKS, BROKEN_NAMES):
+        assert not page.evaluate(faults)
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
     page.set_viewport_size(LAPTOP)

@@ -144,7 +144,7 @@ def _equivariance(ranks: Measured) -> list[Row]:
         ),
         ranks.beats(
             "Table 6",
-            "The transformation loss improves that prediction",
+            "The transformation loss improves the prediction of a transformed image's features",
             "STL",
             ["STL without L_trans"],
             (p["STL"], p["STL w/o L_trans"]),

@@ -40,7 +40,7 @@ def rows() -> list[Row]:
         replace(_against_simclr(better, 1), main=1),
         _against_simclr(no_worse, 1, in_domain=True),
         replace(
-            _against_simclr(f"After {longest} times as much training, {better}", longest),
+            _against_simclr(f"{better}, also when we train {longest} times as long", longest),
             source="Table 11, longer runs",
             main=2,
         ),
