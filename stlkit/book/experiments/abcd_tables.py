@@ -95,6 +95,8 @@ def _ship(job: Job, records: list[Record]) -> None:
     save_compact(trained(job, ABCD), job.out / "abcd.safetensors")
 
 
+# As long as the ResNet's 500 steps take. LORD's usual run is already longer.
+_LONGER_RIVAL = Model("ML-VAE, longer", "mlvae", length=7)
 _COMPARISON = table(UNTRAINED, *RIVALS, *seeded(ABCD))
 EXPERIMENTS = {
     "abcd-1": replace(
@@ -136,7 +138,7 @@ EXPERIMENTS = {
         _resnet(64, 500),
         _resnet(64, 500, ", with crop", transformations=_WITH_CROP),
     ),
-    "abcd-length": table(_resnet_for(125), _resnet(64, 500), _resnet_for(2000)),
+    "abcd-length": table(_resnet_for(125), _resnet(64, 500), _resnet_for(2000), _LONGER_RIVAL),
     "abcd-singles": table(*(_positives(f"only {n.replace('_', ' ')}", [n]) for n in STUDIED)),
     "abcd-weights": replace(table(ABCD), then=_ship),
 }
