@@ -95,7 +95,7 @@ def _ship(job: Job, records: list[Record]) -> None:
     save_compact(trained(job, ABCD), job.out / "abcd.safetensors")
 
 
-# As long as the ResNet's 500 steps take. LORD's usual run is already longer.
+# Nearer to the time of the ResNet's 500 steps. LORD's usual run already exceeds that.
 _LONGER_RIVAL = Model("ML-VAE, longer", "mlvae", length=7)
 _COMPARISON = table(UNTRAINED, *RIVALS, *seeded(ABCD))
 EXPERIMENTS = {

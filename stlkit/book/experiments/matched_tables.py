@@ -100,6 +100,7 @@ def _table(name: str, models: list[Model], score: Score, data: str) -> Experimen
 
 
 _ON_REAL_OBJECTS = _brief(PLAIN, MATCHED, CHAINED, length=0.4, batch_size=82)
+_LONGER = [replace(m, label=f"{m.label}, longer", length=1) for m in _ON_REAL_OBJECTS[:2]]
 _ON_HALF = _brief(PLAIN, MATCHED, length=0.25, batch_size=96)
 _DINO = "timm:vit_small_patch14_dinov2.lvd142m"
 _PRETRAINED = [
@@ -139,7 +140,11 @@ EXPERIMENTS = {
     "abcd-viewpoint": replace(
         _table(
             "abcd-viewpoint",
-            [*seeded(UNTRAINED, *_ON_REAL_OBJECTS[:2]), _ON_REAL_OBJECTS[2], *_PRETRAINED],
+            [
+                *seeded(UNTRAINED, *_ON_REAL_OBJECTS[:2], *_LONGER),
+                _ON_REAL_OBJECTS[2],
+                *_PRETRAINED,
+            ],
             VIEWPOINT,
             "eth80_64",
         ),

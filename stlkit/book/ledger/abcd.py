@@ -8,7 +8,8 @@ from stlkit.book.ledger.rule import NOT_RUN, Measured, Row, exceeds, named, scal
 from stlkit.results import load_records, paper_table, scores_table
 
 _RIVALS = ["LORD", "DrNet", "ML-VAE"]
-_WITH_THE_PAPERS_ENCODER = "ResNet-18, 64 px"
+_OUR_RIVALS = [*_RIVALS, "ML-VAE, longer"]
+_WITH_THE_PAPERS_ENCODER = "ResNet-18, 64 px"  # the longest such run that takes less than LORD
 _CHANCE_OF_RHO = 12**-0.5  # the deviation of Spearman's ρ between unrelated orders of 13
 _IN_WORDS = {_WITH_THE_PAPERS_ENCODER: "ABCD", "SimSiam positives": "SimSiam's positives"}
 _ORDER = "On {}, the 13 transformations rank as in the paper, from most to least ignored"
@@ -48,8 +49,8 @@ def rows() -> list[Row]:
 
     def against_rivals(of: Measured, source: str, claim: str, column: str, main: int = 0) -> Row:
         printed = p[column]["ABCD"], of.sign * (of.sign * p[column][_RIVALS]).max()
-        row = of.beats(source, claim, _WITH_THE_PAPERS_ENCODER, _RIVALS, printed, main=main)
-        return replace(row, scale=_scale_of_the_comparison(by_label), command="abcd-resnet")
+        row = of.beats(source, claim, _WITH_THE_PAPERS_ENCODER, _OUR_RIVALS, printed, main=main)
+        return replace(row, scale=_scale_of_the_comparison(by_label), command="abcd-length")
 
     better = "better than three methods that draw images"
     return [
@@ -102,12 +103,12 @@ def rows() -> list[Row]:
 
 
 def _scale_of_the_comparison(by_label: dict[str, dict]) -> str:
-    labels = [_WITH_THE_PAPERS_ENCODER, *_RIVALS]
+    labels = [_WITH_THE_PAPERS_ENCODER, "LORD", "DrNet", "ML-VAE, longer"]
     ours, *theirs = (round(by_label[label]["seconds"] / 60) for label in labels)
     rivals = ", ".join(f"{minutes} for {name}" for name, minutes in zip(_RIVALS, theirs))
     return (
         f"One seed. ABCD has the paper's pretrained ResNet-18: {scale_of(by_label[labels[0]])}, "
-        f"in {ours} core-minutes. The rivals (abcd-5) are small networks at 32 px, whose "
+        f"in {ours} core-minutes. The rivals are small networks at 32 px, whose "
         f"core-minutes were {rivals}"
     )
 
