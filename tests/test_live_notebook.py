@@ -74,7 +74,9 @@ def test_an_interrupted_chapter_never_exports_the_last_runs_model(execute, photo
     exported = sorted(tmp_path.glob("runs/*/encoder.safetensors"))
     assert len(exported) == 2
 
-    text = run_all("data = 'second/pictures'; overrides = {'steps': 10**5}", training)
+    text = run_all(
+        "data = 'second/pictures'; overrides = {'steps': 10**5, 'progress': True}", training
+    )
     assert "no effect" not in text
     assert execute(cells[training], interrupt_at="%|")[1] == "KeyboardInterrupt"
     for cell in cells[training + 1 : classes + 1]:
