@@ -18,6 +18,7 @@ from stlkit.data import Images, load_images
 from stlkit.data.domains import content_factors
 from stlkit.data.images import hold_out
 from stlkit.errors import InputError
+from stlkit.methods import METHODS
 from stlkit.results import over_seeds, scores_table
 
 UNTRAINED, PLAIN = Model("untrained", overrides={"steps": 0}), Model("ABCD")
@@ -108,7 +109,7 @@ _PRETRAINED = [
     _features("DINOv2 features", _DINO, 70),
 ]
 _RESNET = {"encoder": "resnet18", "pretrained": True, "size": 64, "learning_rate": 5e-3}
-_MILD = {"transformations": ["blur", "high_contrast", "high_saturation", "crop"]}
+_MILD = {"transformations": METHODS["abcd"].presets["code"]["transformations"]}
 _SHORT = {"steps": 200, "batch_size": 96, "images_per_domain": 48}
 # Its step costs about twice as much.
 _TRANSFORMER = {"encoder": _DINO, "size": 56, "learning_rate": 2e-4, "steps": 100}
