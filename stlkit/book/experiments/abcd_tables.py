@@ -31,9 +31,11 @@ def _positives(label: str, names: Sequence[str]) -> Model:
     return Model(label, overrides={"transformations": list(names)})
 
 
+IMAGENET_RESNET = {"encoder": "resnet18", "pretrained": True, "learning_rate": 5e-3}
+
+
 def _resnet(size: int, steps: int, remark: str = "", **overrides: Any) -> Model:
-    overrides.update(encoder="resnet18", pretrained=True, learning_rate=5e-3)
-    overrides.update(size=size, steps=steps)
+    overrides.update(IMAGENET_RESNET, size=size, steps=steps)
     return Model(f"ResNet-18, {size} px{remark}", overrides=overrides)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stlkit.book.experiments.abcd_tables import IMAGENET_RESNET
 from stlkit.book.experiments.experiment import Experiment, Model, Record, Score, seeded
 from stlkit.book.experiments.job import Job
 from stlkit.book.experiments.matched_scores import NEW_DOMAINS, RETRIEVAL, TURNTABLE, VIEWPOINT
@@ -108,7 +109,7 @@ _PRETRAINED = [
     _features("ImageNet features", "resnet18", 64),
     _features("DINOv2 features", _DINO, 70),
 ]
-_RESNET = {"encoder": "resnet18", "pretrained": True, "size": 64, "learning_rate": 5e-3}
+_RESNET = {**IMAGENET_RESNET, "size": 64}
 _MILD = {"transformations": METHODS["abcd"].presets["code"]["transformations"]}
 _SHORT = {"steps": 200, "batch_size": 96, "images_per_domain": 48}
 # Its step costs about twice as much.

@@ -103,12 +103,14 @@ def rows() -> list[Row]:
 
 
 def _scale_of_the_comparison(by_label: dict[str, dict]) -> str:
-    labels = [_WITH_THE_PAPERS_ENCODER, "LORD", "DrNet", "ML-VAE, longer"]
-    ours, *theirs = (round(by_label[label]["seconds"] / 60) for label in labels)
-    rivals = ", ".join(f"{minutes} for {name}" for name, minutes in zip(_RIVALS, theirs))
+    def minutes(label: str) -> int:
+        return round(by_label[label]["seconds"] / 60)
+
+    ours = _WITH_THE_PAPERS_ENCODER
+    rivals = "; ".join(f"{minutes(label)} for {label}" for label in _OUR_RIVALS)
     return (
-        f"One seed. ABCD has the paper's pretrained ResNet-18: {scale_of(by_label[labels[0]])}, "
-        f"in {ours} core-minutes. The rivals are small networks at 32 px, whose "
+        f"One seed. ABCD has the paper's pretrained ResNet-18: {scale_of(by_label[ours])}, "
+        f"in {minutes(ours)} core-minutes. The rivals are small networks at 32 px, whose "
         f"core-minutes were {rivals}"
     )
 
