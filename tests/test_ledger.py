@@ -4,6 +4,7 @@ import math
 import re
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
@@ -21,7 +22,9 @@ from stlkit.book.ledger.rule import (
     verdict,
 )
 from stlkit.book.ledger.table import in_full
+from stlkit.book.ledger.transfer import by_label, measured_transfer
 from stlkit.results import paper_table
+from stlkit.results.paired import packed
 
 
 @pytest.mark.parametrize(
@@ -46,6 +49,39 @@ def test_a_lone_run_borrows_a_deviation_and_meets_the_best_rival():
     row = errors.beats("", "", "a", ["b", "c"])
     assert (row.ours, row.verdict) == ("1 against 2 (c)", UNCLEAR)
     assert Measured({"a": [9], "b": [1]}, 0, "", "").beats("", "", "a", ["b"]).verdict == UNCLEAR
+
+
+def probed(label, *counts):
+    """A record for each seed, which got that many of 10,000 images of the set "other" right."""
+
+    def row(name, count):
+        return {"set": name, "accuracy": count / 1e4, "right": packed(np.arange(10_000) < count)}
+
+    facts = {"label": label, "data": {"name": "own"}}
+    return [
+        {
+            **facts,
+            "settings": {"seed": s},
+            "metrics": {"transfer": [row("own", 0), row("other", n)]},
+        }
+        for s, n in enumerate(counts)
+    ]
+
+
+def test_pairing_sees_a_steady_lead_under_the_spread_of_the_seeds():
+    runs = by_label(probed("a", 4100, 5100, 6100) + probed("b", 4000, 5000, 6000))
+    row = measured_transfer(runs, "Tiny", "").beats("", "", "a", ["b"])
+    assert row.verdict == HOLDS
+    assert row.scale == "Tiny. The paired gap over 3 seeds is +1.0, with a standard error of 0.1"
+    assert measured_transfer(runs, "", "", in_domain=True).values == {"a": [0] * 3, "b": [0] * 3}
+
+
+def test_a_lone_pair_of_probes_borrows_the_largest_deviation_or_stays_inconclusive():
+    lone = probed("a", 6000) + probed("b", 5000)
+    row = measured_transfer(by_label(lone), "", "").beats("", "", "a", ["b"])
+    assert row.verdict == UNCLEAR and row.scale.endswith("one seed is +10.0")
+    measured = measured_transfer(by_label(lone + probed("c", 4800, 5000, 5200)), "", "")
+    assert measured.paired_lead("a", "b") == pytest.approx((10, (2 * 2**2 + 0.3**2) ** 0.5), 1e-3)
 
 
 def test_every_table_has_a_row_and_a_command_and_only_missing_data_is_not_run():

@@ -20,11 +20,14 @@ def _unpacked(stored: dict[str, Any]) -> np.ndarray:
     return np.unpackbits(bits, count=stored["count"]).astype(float)
 
 
-def paired_gap(ours: Records, theirs: Records, sets: list[str]) -> tuple[float, float]:
+def paired_gap(
+    ours: Records, theirs: Records, sets: list[str], lone_deviation: float = np.nan
+) -> tuple[float, float]:
     """By how many points `ours` leads in the mean accuracy over `sets`, and its standard error.
 
     Runs are paired by seed, and answers by test image. The variance is that of the mean over the
-    seeds, plus that of the choice of test images. With one seed it is unknown, and so NaN.
+    seeds, plus that of the choice of test images. One seed cannot measure the first part, so
+    it takes `lone_deviation`, the gap's standard deviation over seeds in points, or else is NaN.
     """
     ours_by_seed, theirs_by_seed = _rows(ours), _rows(theirs)
     seeds = sorted(ours_by_seed.keys() & theirs_by_seed.keys())
@@ -36,7 +39,7 @@ def paired_gap(ours: Records, theirs: Records, sets: list[str]) -> tuple[float, 
         gaps += [(a["accuracy"] - b["accuracy"]) / len(sets) for a, b in pairs]
         leads = np.mean([_unpacked(a["right"]) - _unpacked(b["right"]) for a, b in pairs], axis=0)
         from_images += leads.var(ddof=1) / len(leads) / len(sets) ** 2
-    from_seeds = gaps.var(ddof=1) / len(seeds) if len(seeds) > 1 else np.nan
+    from_seeds = gaps.var(ddof=1) / len(seeds) if len(seeds) > 1 else (lone_deviation / 100) ** 2
     return 100 * float(gaps.mean()), 100 * float(np.sqrt(from_seeds + from_images))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from stlkit.book.ledger.rule import Measured, Row, exceeds, named, scale_of
+from stlkit.book.ledger.transfer import by_label, common_sets, measured_transfer
 from stlkit.results import paper_table, scores_table
 from stlkit.results.records import records_in
 from stlkit.storage import RESULTS
@@ -96,10 +97,6 @@ def _abcd(records: list[Record]) -> list[Row]:
     return found
 
 
-def _mean_in_percent(by_set: pd.DataFrame) -> pd.DataFrame:
-    return (100 * by_set.mean(axis=1)).rename("score").reset_index()
-
-
 def _stl(records: list[Record]) -> list[Row]:
     own = [record for record in records if record["label"] == "STL"]
     if not own:
@@ -107,34 +104,24 @@ def _stl(records: list[Record]) -> list[Row]:
     scale, found = _scale(own[0]), []
 
     def compare(
-        source: str,
-        claim: str,
-        measure: str,
-        table: pd.DataFrame,
-        rivals: list[str],
-        digits: int,
-        margin: int = 0,
+        source: str, claim: str, measure: str, table: pd.DataFrame, rivals: list[str], digits: int
     ) -> None:
         values = table.groupby("model")["score"].agg(list).to_dict()
         present = [rival for rival in rivals if rival in values]
         if "STL" in values and present:
             by_model = {str(name): each for name, each in values.items()}
             measured = Measured(by_model, digits, scale, "gpu", measure=measure)
-            found.append(measured.beats(f"STL, {source}", claim, "STL", present, margin=margin))
+            found.append(measured.beats(f"STL, {source}", claim, "STL", present))
 
-    transfer = scores_table([r for r in records if r["label"] in ("STL", "SimCLR")], "transfer")
-    if not transfer.empty:
-        # Only the sets on which every run has been scored, so that the means are comparable.
-        by_set = transfer.pivot_table("accuracy", ["model", "seed"], "set").dropna(axis=1)
-        inside = by_set.columns == own[0]["data"]["name"]
-        if (outside := by_set.loc[:, ~inside]).shape[1]:
-            claim = "STL transfers better than SimCLR"
-            measure = f"Transfer accuracy (%), the mean of {outside.shape[1]} sets"
-            compare("Table 11", claim, measure, _mean_in_percent(outside), ["SimCLR"], 1)
-        if inside.any():
-            claim = "On the pretraining set itself, STL loses less than a point to SimCLR"
-            own_set = _mean_in_percent(by_set.loc[:, inside])
-            compare("Table 11", claim, "Accuracy (%)", own_set, ["SimCLR"], 1, 1)
+    runs = by_label([record for record in records if record["label"] in ("STL", "SimCLR")])
+    for in_domain, margin, claim in [
+        (False, 0, "STL transfers better than SimCLR"),
+        (True, 1, "On the pretraining set itself, STL loses less than a point to SimCLR"),
+    ]:
+        if len(runs) == 2 and (sets := common_sets(runs, in_domain)):
+            where = scale if in_domain else f"{scale}, probed on {len(sets)} other sets"
+            measured = measured_transfer(runs, where, "gpu", in_domain)
+            found.append(measured.beats("STL, Table 11", claim, "STL", ["SimCLR"], margin=margin))
     if not (types := scores_table(records, "prediction")).empty:
         claim = "STL's features tell the type of a transformation better than SimCLR's"
         types = types.assign(score=100 * types["type"])

@@ -1,7 +1,7 @@
 """From measurements to a verdict."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,12 @@ def standard_error(*sides: Sequence[float], spread: float = math.nan) -> float:
     return math.sqrt(sum(deviation**2 / len(side) for deviation, side in zip(deviations, sides)))
 
 
+def largest_deviation(values: Mapping[str, Sequence[float]]) -> float:
+    """Of any model that has several seeds."""
+    seeded = (each for each in values.values() if len(each) > 1)
+    return max((float(np.std(each, ddof=1)) for each in seeded), default=math.nan)
+
+
 def summary(values: Sequence[float], decimals: int) -> str:
     spread = f" ± {np.std(values, ddof=1):.{decimals}f}" if len(values) > 1 else ""
     return f"{np.mean(values):.{decimals}f}{spread}".replace(" ", "\N{NO-BREAK SPACE}")
@@ -73,6 +79,8 @@ class Measured:
     sign: int = 1  # -1 if less is better
     measure: str = ""
     in_words: Mapping[str, str] = field(default_factory=dict)  # a reader's name for a model
+    # Where runs can be paired: a model's lead over a rival, and that lead's standard error.
+    paired_lead: Callable[[str, str], tuple[float, float]] | None = None
 
     def beats(
         self,
@@ -83,20 +91,11 @@ class Measured:
         printed: tuple[float, float] | None = None,
         margin: float = 0,
         main: int = 0,
-        paired: tuple[float, float] | None = None,
     ) -> Row:
-        """The claim that `model` is better than the best of `rivals`, or at most `margin` worse.
-
-        `paired` is its lead and that lead's standard error, where the runs could be paired.
-        """
+        """The claim that `model` is better than the best of `rivals`, or at most `margin` worse."""
         rival = max(rivals, key=lambda name: self.sign * np.mean(self.values[name]))
         ours, theirs = self.values[model], self.values[rival]
-        seeded = (each for each in self.values.values() if len(each) > 1)
-        spread = max((float(np.std(each, ddof=1)) for each in seeded), default=math.nan)
-        lead, error = paired or (
-            self.sign * float(np.mean(ours) - np.mean(theirs)),
-            standard_error(ours, theirs, spread=spread),
-        )
+        lead, error, scale = self._lead(model, rival)
         printed_gap = self.sign * (printed[0] - printed[1]) if printed and not margin else 0
         figures = summary(ours, self.decimals), summary(theirs, self.decimals)
         their_figures = [f"{figure:g}" for figure in printed or ()]
@@ -107,7 +106,7 @@ class Measured:
             claim,
             " against ".join(their_figures) or "no number",
             " against ".join(figures) + f" ({rival})" * several,
-            self.scale,
+            scale,
             self.command,
             verdict(lead + margin, error, printed_gap),
             named(self.measure, self.sign),
@@ -115,6 +114,17 @@ class Measured:
             tuple(zip([names[0], "best rival"] if several else names, their_figures)),
             tuple(zip(names, figures)),
         )
+
+    def _lead(self, model: str, rival: str) -> tuple[float, float, str]:
+        """The lead, its standard error, and the scale with what the figures do not show of them."""
+        ours, theirs = self.values[model], self.values[rival]
+        if not self.paired_lead:
+            error = standard_error(ours, theirs, spread=largest_deviation(self.values))
+            return self.sign * float(np.mean(ours) - np.mean(theirs)), error, self.scale
+        lead, error = self.paired_lead(model, rival)
+        seeds = "one seed" if (count := min(len(ours), len(theirs))) == 1 else f"{count} seeds"
+        known = "" if math.isnan(error) else f", with a standard error of {error:.1f}"
+        return lead, error, f"{self.scale}. The paired gap over {seeds} is {lead:+.1f}{known}"
 
 
 def exceeds(

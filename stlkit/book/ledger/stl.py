@@ -6,8 +6,8 @@ import pandas as pd
 
 from stlkit.book.ledger import stl_scale
 from stlkit.book.ledger.rule import NOT_RUN, Measured, Row, exceeds, named, scale_of
-from stlkit.book.ledger.stl_scale import IN_DOMAIN, TRANSFER
-from stlkit.results import load_records, paper_table, scores_table, transfer_table
+from stlkit.book.ledger.transfer import IN_DOMAIN, TRANSFER, by_label, measured_transfer
+from stlkit.results import load_records, paper_table, scores_table
 
 _WITH_LABELS = ["E-SSL", "AugSelf", "SEN", "EquiMod", "SIE"]
 _TWO = ["AugSelf", "EquiMod"]
@@ -30,18 +30,19 @@ def rows() -> list[Row]:
         by_model = {str(name): each for name, each in values.items()}
         return Measured(by_model, decimals, scale, "", sign, measure, _IN_WORDS)
 
-    transfer, codes = transfer_table(records), scores_table(records, "codes")
+    codes = scores_table(records, "codes")
     probes = scores_table(records, "prediction").assign(type=lambda table: 100 * table["type"])
     ranks = scores_table(records, "equivariance").query("family == 'all' and predictor == 'φ'")
-    roughly = f"{scale}, with a probe that stops before it converges"
-    outside = replace(measured(transfer, "mean", TRANSFER, 1), scale=roughly)
-    inside = replace(measured(transfer, "in-domain", IN_DOMAIN, 1), scale=roughly)
+    outside, inside = (
+        replace(measured_transfer(by_label(records), scale, "", in_domain), in_words=_IN_WORDS)
+        for in_domain in (False, True)
+    )
     types = measured(probes, "type", "Accuracy (%) of a probe that names the type", 1)
     errors = measured(probes, "all", "Squared error of a probe that predicts the parameters", 3, -1)
     image = measured(codes, "image", "Share of the code's variance that is due to the image", 2, -1)
     by_table = {
         "stl-5": _prediction(types, errors),
-        "stl-6": _equivariance(measured(ranks, "mrr", "Mean reciprocal rank of the true view", 2)),
+        "stl-6": _equivariance(measured(ranks, "mrr", stl_scale.RANK, 2)),
         "stl-7": _losses(outside, inside, types, image),
         "stl-8": _targets(outside),
         "stl-9": _bases(outside),

@@ -1,15 +1,14 @@
-"""The STL paper's main claim, judged from the runs of several lengths on Tiny ImageNet."""
+"""The STL paper's main claims, judged from the runs of several lengths on Tiny ImageNet."""
 
-import math
 from dataclasses import replace
 from functools import cache
 
+from stlkit.book.ledger import transfer
 from stlkit.book.ledger.rule import Measured, Row, scale_of
-from stlkit.results import load_records, paper_table, transfer_table
-from stlkit.results.paired import Records, paired_gap
+from stlkit.results import load_records, paper_table, scores_table
+from stlkit.results.paired import Records
 
-TRANSFER = "Transfer accuracy (%), the mean over other data sets"
-IN_DOMAIN = "Accuracy (%) on the classes of the pretraining set"
+RANK = "Mean reciprocal rank of the true view"
 
 
 @cache
@@ -24,46 +23,60 @@ def by_length(method: str) -> dict[int, Records]:
 
 
 def lead_over_simclr(times: int, sets: list[str]) -> tuple[float, float]:
-    """STL's lead and its standard error. One pair of runs borrows the error of the shortest."""
-    stl, simclr = by_length("STL"), by_length("SimCLR")
-    gap, error = paired_gap(stl[times], simclr[times], sets)
-    if math.isnan(error):
-        error = paired_gap(stl[1], simclr[1], sets)[1] * math.sqrt(len(stl[1]))
-    return gap, error
+    """STL's lead and its standard error."""
+    runs = transfer.by_label(_runs_of("STL", "SimCLR"))
+    return transfer.lead(runs, sets, *_labels(times, "STL", "SimCLR"))
 
 
 def rows() -> list[Row]:
-    longest = max(by_length("STL").keys() & by_length("SimCLR").keys())
+    lengths = sorted(by_length("STL").keys() & by_length("SimCLR").keys())
     better = "STL's features transfer to other data sets better than SimCLR's"
     no_worse = "On the pretraining set itself, STL loses less than a point to SimCLR"
+    longer = [
+        replace(
+            _against_simclr(f"{better}, also when we train {times} times as long", times),
+            source="Table 11, longer runs",
+            main=2 if times == lengths[-1] else 0,
+        )
+        for times in lengths[1:]
+    ]
     return [
         replace(_against_simclr(better, 1), main=1),
         _against_simclr(no_worse, 1, in_domain=True),
-        replace(
-            _against_simclr(f"{better}, also when we train {longest} times as long", longest),
-            source="Table 11, longer runs",
-            main=2,
-        ),
+        *longer,
+        *map(_against_equimod, sorted(by_length("STL").keys() & by_length("EquiMod").keys())),
     ]
 
 
+def _runs_of(*methods: str) -> Records:
+    return [r for method in methods for records in by_length(method).values() for r in records]
+
+
+def _labels(times: int, *methods: str) -> dict[str, str]:
+    """From each method's label at that length to its name."""
+    return {by_length(method)[times][0]["label"]: method for method in methods}
+
+
 def _against_simclr(claim: str, times: int, in_domain: bool = False) -> Row:
-    records = [*by_length("STL")[times], *by_length("SimCLR")[times]]
-    own_set, *others = (row["set"] for row in records[0]["metrics"]["transfer"])
-    gap, error = lead_over_simclr(times, [own_set] if in_domain else others)
-    column, its_row, measure = (
-        ("in-domain", "STL10", IN_DOMAIN) if in_domain else ("mean", "Mean", TRANSFER)
+    stl, simclr = names = _labels(times, "STL", "SimCLR")
+    runs, scale = transfer.by_label(_runs_of("STL", "SimCLR")), scale_of(by_length("STL")[times][0])
+    measured = transfer.measured_transfer(runs, scale, "stl-scale", in_domain)
+    printed = paper_table("stl-11").set_index(["dataset", "method"])["accuracy"]
+    p = printed["STL10" if in_domain else "Mean"]
+    return replace(measured, in_words=names).beats(
+        "Table 11", claim, stl, [simclr], (p["STL"], p["SimCLR"]), margin=1 if in_domain else 0
     )
-    p = paper_table("stl-11").set_index(["dataset", "method"])["accuracy"][its_row]
-    table = transfer_table(records)
-    values = table.groupby(table["model"].str.split().str[0])[column].agg(list).to_dict()
-    seeds = "One seed" if len(values["STL"]) == 1 else f"{len(values['STL'])} seeds"
-    scale = (
-        f"{seeds}, {scale_of(records[0])}. Paired by seed and test image, the gap "
-        f"is {gap:+.1f}, with a standard error of {error:.1f}"
-    )
-    measured = Measured(values, 1, scale, "stl-scale", measure=measure)
-    printed, margin = (p["STL"], p["SimCLR"]), 1 if in_domain else 0
-    return measured.beats(
-        "Table 11", claim, "STL", ["SimCLR"], printed, margin, paired=(gap, error)
-    )
+
+
+def _against_equimod(times: int) -> Row:
+    stl, equimod = names = _labels(times, "STL", "EquiMod")
+    ranks = scores_table(_runs_of("STL", "EquiMod"), "equivariance")
+    by_model = ranks.query("family == 'all' and predictor == 'φ'").groupby("model")["mrr"]
+    values = {str(model): each.tolist() for model, each in by_model}
+    scale = scale_of(by_length("STL")[times][0])
+    measured = Measured(values, 2, scale, "stl-scale", measure=RANK, in_words=names)
+    p = paper_table("stl-6").query("transformation == 'all'").set_index("method")["mrr"]
+    claim = "STL predicts a transformed image's features better than EquiMod"
+    if times > 1:
+        claim += f", also when we train {times} times as long"
+    return measured.beats("Table 6, by length", claim, stl, [equimod], (p["STL"], p["EquiMod"]))
