@@ -24,7 +24,8 @@ from stlkit.evaluation import (
     transformation_codes,
 )
 from stlkit.evaluation.features import features_of
-from stlkit.evaluation.probes import knn_accuracy, labelled_features, linear_accuracy
+from stlkit.evaluation.probes import labelled_features, linear_accuracy
+from stlkit.neighbours import knn_accuracy
 from stlkit.storage import check_output, output_file
 from stlkit.training import Run
 

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
@@ -19,9 +19,9 @@ from stlkit.data.images import UNLABELLED, hold_out
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation import quantities
 from stlkit.evaluation.features import Encoder, features_of
+from stlkit.neighbours import Examples, knn_accuracy
 
 _INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1.0, 10.0)
-Examples = tuple[np.ndarray, np.ndarray]  # features, and what to predict from them
 
 
 def linear_probe(
@@ -80,11 +80,6 @@ def knn_probe(
         return _r_squared(neighbours, encoder, train, test, factor)
     known, asked = labelled_features(encoder, train, test, factor=factor)
     return knn_accuracy(known, asked, k)
-
-
-def knn_accuracy(known: Examples, asked: Examples, k: int = 20) -> float:
-    classifier = KNeighborsClassifier(min(k, len(known[1])), metric="cosine", weights="distance")
-    return float(classifier.fit(*known).score(*asked))
 
 
 def _r_squared(model: Any, encoder: Encoder, train: Images, test: Images, factor: str) -> float:

@@ -19,7 +19,7 @@ from stlkit.training.stepper import Stepper
 
 StepCallback = Callable[[int, dict[str, float]], object]
 _MONITORS = ("spread", "rank")
-_PROBES_A_RUN, _MOST_KNOWN, _MOST_ASKED, _NEIGHBOURS = 10, 2000, 1000, 20
+_PROBES_A_RUN, _MOST_KNOWN, _MOST_ASKED = 10, 2000, 1000
 
 
 def takes_step_and_terms(callback: Any) -> bool:
@@ -91,14 +91,12 @@ class Board:
     def _probe(self, step: int) -> None:
         if self.probed is None:
             return
-        from sklearn.neighbors import KNeighborsClassifier  # slow to import, and rarely needed
+        from stlkit.neighbours import knn_accuracy  # scikit-learn is slow to import
 
         known, asked = (self._features(images) for images in self.probed)
         if np.isfinite(known).all() and np.isfinite(asked).all():  # the loop reports divergence
-            vote = KNeighborsClassifier(
-                min(_NEIGHBOURS, len(known)), metric="cosine", weights="distance"
-            )
-            accuracy = vote.fit(known, self.probed[0].labels).score(asked, self.probed[1].labels)
+            known_labels, asked_labels = (np.asarray(images.labels) for images in self.probed)
+            accuracy = knn_accuracy((known, known_labels), (asked, asked_labels))
             self.writer.add_scalar("held_out/knn_accuracy", accuracy, step)
 
     def _features(self, images: Images) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from stlkit.book.ledger.ranks import measured_rank
 from stlkit.book.ledger.rule import Measured, Row, exceeds, named, scale_of
 from stlkit.book.ledger.transfer import by_label, common_sets, measured_transfer
 from stlkit.results import paper_table, scores_table
@@ -103,14 +104,9 @@ def _stl(records: list[Record]) -> list[Row]:
         return []
     scale, found = _scale(own[0]), []
 
-    def compare(
-        source: str, claim: str, measure: str, table: pd.DataFrame, rivals: list[str], digits: int
-    ) -> None:
-        values = table.groupby("model")["score"].agg(list).to_dict()
-        present = [rival for rival in rivals if rival in values]
-        if "STL" in values and present:
-            by_model = {str(name): each for name, each in values.items()}
-            measured = Measured(by_model, digits, scale, "gpu", measure=measure)
+    def compare(source: str, claim: str, measured: Measured, rivals: list[str]) -> None:
+        present = [rival for rival in rivals if rival in measured.values]
+        if "STL" in measured.values and present:
             found.append(measured.beats(f"STL, {source}", claim, "STL", present))
 
     runs = by_label([record for record in records if record["label"] in ("STL", "SimCLR")])
@@ -124,15 +120,14 @@ def _stl(records: list[Record]) -> list[Row]:
             found.append(measured.beats("STL, Table 11", claim, "STL", ["SimCLR"], margin=margin))
     if not (types := scores_table(records, "prediction")).empty:
         claim = "STL's features tell the type of a transformation better than SimCLR's"
-        types = types.assign(score=100 * types["type"])
-        compare("Table 5", claim, "Accuracy (%) of a probe", types, ["SimCLR"], 1)
-    if not (ranks := scores_table(records, "equivariance")).empty:
-        ranks = ranks.query("family == 'all' and predictor == 'φ'").rename(columns={"mrr": "score"})
-        measure = "Mean reciprocal rank of the true view"
-        for rivals, whom in [
-            (["untrained"], "an untrained network"),
-            (["EquiMod", "SIE"], "methods that are told the transformation"),
-        ]:
-            claim = f"STL predicts a transformed image's features better than {whom}"
-            compare("Table 6", claim, measure, ranks, rivals, 2)
+        values = {str(m): (100 * each).tolist() for m, each in types.groupby("model")["type"]}
+        measured = Measured(values, 1, scale, "gpu", measure="Accuracy (%) of a probe")
+        compare("Table 5", claim, measured, ["SimCLR"])
+    ranks = measured_rank(records, scale, "gpu")
+    for rivals, whom in [
+        (["untrained"], "an untrained network"),
+        (["EquiMod", "SIE"], "methods that are told the transformation"),
+    ]:
+        claim = f"STL predicts a transformed image's features better than {whom}"
+        compare("Table 6", claim, ranks, rivals)
     return found

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from stlkit.book.ledger import stl_scale
+from stlkit.book.ledger.ranks import measured_rank
 from stlkit.book.ledger.rule import NOT_RUN, Measured, Row, exceeds, named, scale_of
 from stlkit.book.ledger.transfer import IN_DOMAIN, TRANSFER, by_label, measured_transfer
 from stlkit.results import load_records, paper_table, scores_table
@@ -32,9 +33,10 @@ def rows() -> list[Row]:
 
     codes = scores_table(records, "codes")
     probes = scores_table(records, "prediction").assign(type=lambda table: 100 * table["type"])
-    ranks = scores_table(records, "equivariance").query("family == 'all' and predictor == 'φ'")
+    ranks = replace(measured_rank(records, scale, ""), in_words=_IN_WORDS)
+    runs = by_label(records)
     outside, inside = (
-        replace(measured_transfer(by_label(records), scale, "", in_domain), in_words=_IN_WORDS)
+        replace(measured_transfer(runs, scale, "", in_domain), in_words=_IN_WORDS)
         for in_domain in (False, True)
     )
     types = measured(probes, "type", "Accuracy (%) of a probe that names the type", 1)
@@ -42,7 +44,7 @@ def rows() -> list[Row]:
     image = measured(codes, "image", "Share of the code's variance that is due to the image", 2, -1)
     by_table = {
         "stl-5": _prediction(types, errors),
-        "stl-6": _equivariance(measured(ranks, "mrr", stl_scale.RANK, 2)),
+        "stl-6": _equivariance(ranks),
         "stl-7": _losses(outside, inside, types, image),
         "stl-8": _targets(outside),
         "stl-9": _bases(outside),

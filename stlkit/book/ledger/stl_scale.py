@@ -4,11 +4,10 @@ from dataclasses import replace
 from functools import cache
 
 from stlkit.book.ledger import transfer
-from stlkit.book.ledger.rule import Measured, Row, scale_of
-from stlkit.results import load_records, paper_table, scores_table
+from stlkit.book.ledger.ranks import measured_rank
+from stlkit.book.ledger.rule import Row, scale_of
+from stlkit.results import load_records, paper_table
 from stlkit.results.paired import Records
-
-RANK = "Mean reciprocal rank of the true view"
 
 
 @cache
@@ -70,11 +69,10 @@ def _against_simclr(claim: str, times: int, in_domain: bool = False) -> Row:
 
 def _against_equimod(times: int) -> Row:
     stl, equimod = names = _labels(times, "STL", "EquiMod")
-    ranks = scores_table(_runs_of("STL", "EquiMod"), "equivariance")
-    by_model = ranks.query("family == 'all' and predictor == 'φ'").groupby("model")["mrr"]
-    values = {str(model): each.tolist() for model, each in by_model}
     scale = scale_of(by_length("STL")[times][0])
-    measured = Measured(values, 2, scale, "stl-scale", measure=RANK, in_words=names)
+    measured = replace(
+        measured_rank(_runs_of("STL", "EquiMod"), scale, "stl-scale"), in_words=names
+    )
     p = paper_table("stl-6").query("transformation == 'all'").set_index("method")["mrr"]
     claim = "STL predicts a transformed image's features better than EquiMod"
     if times > 1:
