@@ -31,10 +31,11 @@ def test_views_equal_the_cpus(photos):
     [
         ("stl", "bf16", {"augmix": True}),
         ("stl", "fp16", {"preset": "sharp"}),
+        ("stl", "bf16", {"preset": "group"}),
         ("equimod", "fp32", {}),
         ("abcd", "bf16", {"pretrained": False}),
     ],
-    ids=["stl", "sharp", "equimod", "abcd"],
+    ids=["stl", "sharp", "group", "equimod", "abcd"],
 )
 def test_a_step_never_waits_for_the_gpu(toys, method, precision, overrides):
     model = model_for(toys, method, "colab", steps=2, size=32, batch_size=64, **overrides)

@@ -122,7 +122,8 @@ def fit_linear(
     inputs = _with_ones(features)
     energies, axes = (t.to(inputs) for t in torch.linalg.eigh((inputs.T @ inputs).double()))
     scale = (energies.clamp(min=0) / start.shape[1] + 2 * strength).rsqrt()[:, None]
-    inputs, variables = inputs @ axes, (axes.T @ start / scale).requires_grad_()
+    # L-BFGS reads dozens of single numbers in each iteration, and on a GPU each would be a wait.
+    inputs, variables = inputs @ axes, (axes.T @ start / scale).cpu().requires_grad_()
     optimizer = torch.optim.LBFGS(
         [variables],
         max_iter=iterations,
@@ -134,14 +135,14 @@ def fit_linear(
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        weights = scale * variables
+        weights = scale * variables.to(scale.device)
         losses = F.cross_entropy(inputs @ weights, labels, reduction="none")
         loss = losses.double().sum() + strength * weights.square().double().sum()
         loss.backward()
-        return loss
+        return loss.detach().cpu()
 
     optimizer.step(objective)
-    return axes @ (scale * variables.detach())
+    return axes @ (scale * variables.detach().to(scale.device))
 
 
 def _logits(features: Tensor, weights: Tensor) -> Tensor:

@@ -102,10 +102,8 @@ _SUSPECTS = [
     STL,
     Model("STL without flips", "stl", _NO_FLIPS),
 ]
-_THREE = (SIMCLR, STL, SHARP)
-_AT_THREE_LENGTHS = seeded(
-    UNTRAINED, *_THREE, EQUIMOD, *_longer(4, *_THREE, AUGSELF, EQUIMOD), *_longer(16, *_THREE)
-)
+_FOUR = (SIMCLR, STL, SHARP, EQUIMOD)
+_AT_THREE_LENGTHS = seeded(UNTRAINED, *_FOUR, *_longer(4, *_FOUR, AUGSELF), *_longer(16, *_FOUR))
 EXPERIMENTS = {
     "stl-scale": _at_scale(_AT_THREE_LENGTHS),
     "stl-group": _at_scale(seeded(UNTRAINED_GROUP, STL, GROUP, EQUIMOD), then=_ship),
