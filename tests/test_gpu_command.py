@@ -2,15 +2,14 @@
 
 import subprocess
 import sys
-import tarfile
 
 import pytest
 import torch
-from helpers import few_toys, png, write
+from helpers import few_toys
 
 from stlkit.book import ledger
 from stlkit.book.benchmark import suite
-from stlkit.book.gpu import checks, loads, schedule
+from stlkit.book.gpu import checks, schedule
 from stlkit.book.recording import new_record, save_record
 from stlkit.cli import main
 from stlkit.errors import TrainingError
@@ -142,14 +141,3 @@ def test_the_benchmark_keeps_each_trial_and_goes_on_past_a_failure(tmp_path, mon
     assert [main(command), main(command), main(command)] == [130, 1, 1] and not outcomes
     (record,) = load_records("stl-1", tmp_path)
     assert len(record["metrics"]) == 3 * 6 and len(record["settings"]["failed"]) == 1
-
-
-def test_a_set_that_is_too_large_for_a_load_loses_training_images_evenly(tmp_path):
-    names = [
-        f"set/{split}/{c}/{n}.png" for split in ("train", "val") for c in "ab" for n in range(10)
-    ]
-    whole = write(tmp_path / "whole.tar.gz", {name: png(n) for n, name in enumerate(names)})
-    loads._thin(whole, tmp_path / "part.tar.gz", 0.75)
-    with tarfile.open(tmp_path / "part.tar.gz") as part:
-        kept = part.getnames()
-    assert kept == [name for name in names if "val" in name or int(name[-5]) < 5]

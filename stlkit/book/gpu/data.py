@@ -5,7 +5,7 @@ from pathlib import Path
 from stlkit.sources import ARCHIVE_SUFFIXES
 
 CARS_COPIES = ("cars3d_64",)
-PRETRAINING_COPIES = ("tinyimagenet100", "tinyimagenet100_part")
+PRETRAINING_COPIES = ("tinyimagenet100",)
 TRANSFER_COPIES = (
     "flowers102_subset",
     "dtd_subset",
