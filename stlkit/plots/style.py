@@ -11,6 +11,7 @@ COLOURS = {
         "untrained": _GREY,
         "simclr": _VERMILION,
         "stl": _BLUE,
+        "stl, sharp": _SKY,
         "augself": _GREEN,
         "equimod": _ORANGE,
     },

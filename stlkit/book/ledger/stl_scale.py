@@ -9,6 +9,8 @@ from stlkit.book.ledger.rule import Row, scale_of
 from stlkit.results import load_records, paper_table
 from stlkit.results.paired import Records
 
+_WITH_LABELS = ["AugSelf", "EquiMod"]
+
 
 @cache
 def by_length(method: str) -> dict[int, Records]:
@@ -21,14 +23,18 @@ def by_length(method: str) -> dict[int, Records]:
     return dict(sorted(found.items()))
 
 
-def lead_over_simclr(times: int, sets: list[str]) -> tuple[float, float]:
-    """STL's lead and its standard error."""
-    runs = transfer.by_label(_runs_of("STL", "SimCLR"))
-    return transfer.lead(runs, sets, *_labels(times, "STL", "SimCLR"))
+def shared_lengths(*methods: str) -> list[int]:
+    return [times for times in by_length(methods[0]) if all(times in by_length(m) for m in methods)]
+
+
+def lead_over_simclr(times: int, sets: list[str], method: str = "STL") -> tuple[float, float]:
+    """The method's lead and its standard error."""
+    runs = transfer.by_label(_runs_of(method, "SimCLR"))
+    return transfer.lead(runs, sets, *_labels(times, method, "SimCLR"))
 
 
 def rows() -> list[Row]:
-    lengths = sorted(by_length("STL").keys() & by_length("SimCLR").keys())
+    lengths = shared_lengths("STL", "SimCLR")
     better = "STL's features transfer to other data sets better than SimCLR's"
     no_worse = "On the pretraining set itself, STL loses less than a point to SimCLR"
     longer = [
@@ -43,7 +49,8 @@ def rows() -> list[Row]:
         replace(_against_simclr(better, 1), main=1),
         _against_simclr(no_worse, 1, in_domain=True),
         *longer,
-        *map(_against_equimod, sorted(by_length("STL").keys() & by_length("EquiMod").keys())),
+        *map(_against_labels, shared_lengths("STL", *_WITH_LABELS)),
+        *map(_against_equimod, shared_lengths("STL", "EquiMod")),
     ]
 
 
@@ -65,6 +72,15 @@ def _against_simclr(claim: str, times: int, in_domain: bool = False) -> Row:
     return replace(measured, in_words=names).beats(
         "Table 11", claim, stl, [simclr], (p["STL"], p["SimCLR"]), margin=1 if in_domain else 0
     )
+
+
+def _against_labels(times: int) -> Row:
+    runs = {method: by_length(method)[times] for method in ("STL", *_WITH_LABELS)}
+    measured = transfer.measured_transfer(runs, scale_of(runs["STL"][0]), "stl-scale")
+    p = paper_table("stl-11").query("dataset == 'Mean'").set_index("method")["accuracy"]
+    claim = f"STL transfers better than AugSelf and EquiMod when we train {times} times as long"
+    printed = p["STL"], p[_WITH_LABELS].max()
+    return measured.beats("Table 11, longer runs of rivals", claim, "STL", _WITH_LABELS, printed)
 
 
 def _against_equimod(times: int) -> Row:
