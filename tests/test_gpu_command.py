@@ -82,7 +82,7 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit(saved.touch()))
 time.sleep(600)
 """
     programs = {"a": "raise SystemExit(1)", "b": "pass", "c": saves_when_asked, "d": "pass"}
-    monkeypatch.setattr(schedule, "ITEMS", dict.fromkeys(programs, ()))
+    monkeypatch.setattr(schedule, "ITEMS", dict.fromkeys(programs, ""))
     monkeypatch.setattr(schedule, "_SECONDS_TO_SAVE", 4)
     monkeypatch.setattr(schedule, "_SECONDS_TO_BEGIN", 0)
     monkeypatch.setattr(

@@ -30,24 +30,16 @@ def load_imagenet_weights(network: nn.Module, name: str, otherwise: str) -> None
     if not has_values(network):
         return
     wanted = [key for key in network.state_dict() if not key.startswith("fc.")]
+    by_hand = data_folder() / f"{_MODELS[name]}.safetensors"
     try:
-        weights = imagenet_weights(name)
+        weights = safetensors.torch.load_file(by_hand) if by_hand.exists() else _download(name)
         network.load_state_dict({key: weights[key] for key in wanted}, strict=False)
     except Exception as error:  # the hub's client raises its HTTP library's errors, too
         raise InputError(
             f"Could not get the ImageNet weights of {name}: {str(error)[:200]}\nDownload "
             f"model.safetensors of timm/{_MODELS[name]} from the Hugging Face hub by hand, and "
-            f"save it as {data_folder() / weights_file(name)}. Or pass {otherwise}."
+            f"save it as {by_hand}. Or pass {otherwise}."
         ) from None
-
-
-def imagenet_weights(name: str) -> dict[str, Tensor]:
-    by_hand = data_folder() / weights_file(name)
-    return safetensors.torch.load_file(by_hand) if by_hand.exists() else _download(name)
-
-
-def weights_file(name: str) -> str:
-    return f"{_MODELS[name]}.safetensors"
 
 
 def _download(name: str) -> dict[str, Tensor]:

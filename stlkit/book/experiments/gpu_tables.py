@@ -9,7 +9,7 @@ from stlkit.book.experiments.experiment import EMBEDDED, FULL, Effort, Experimen
 from stlkit.book.experiments.job import Job, penalties
 from stlkit.book.experiments.stl_scores import CODES, EQUIVARIANCE, PREDICTION
 from stlkit.book.experiments.stl_tables import AUGSELF, EQUIMOD, SHARP, SIE, SIMCLR, STL
-from stlkit.book.gpu.data import PRETRAINING_COPIES, TRANSFER_COPIES
+from stlkit.book.gpu.data import PRETRAINING_COPY, TRANSFER_COPIES
 
 _EFFORT = Effort(penalties(12), iterations=5000, rounds=4, epochs=6, images=500)
 
@@ -19,7 +19,7 @@ def _short_run(job: Job, model: Model) -> dict[str, Any]:
 
 
 def _sets(job: Job) -> Sequence[str]:
-    if job.data_name in PRETRAINING_COPIES:
+    if job.data_name == PRETRAINING_COPY:
         return TRANSFER_COPIES
     return ["toys"] if job.profile in EMBEDDED else stl_tables.FOUR_SETS
 

@@ -14,7 +14,7 @@ from stlkit.book.experiments.job import EFFORT, Job
 from stlkit.book.experiments.runner import trained
 from stlkit.book.experiments.stl_scores import EQUIVARIANCE, LAWS, PREDICTION
 from stlkit.book.experiments.stl_tables import AUGSELF, EQUIMOD, SHARP, SIE, SIMCLR, STL, UNTRAINED
-from stlkit.book.gpu.data import PRETRAINING_COPIES, TRANSFER_COPIES
+from stlkit.book.gpu.data import PRETRAINING_COPY, TRANSFER_COPIES
 from stlkit.book.recording import save_compact
 from stlkit.console import note
 from stlkit.data import Images, load_images
@@ -30,7 +30,7 @@ def _named(name: str, experiment: Experiment, **changes: Any) -> Experiment:
 
 
 def _seven_sets(job: Job) -> Sequence[str]:
-    return TRANSFER_COPIES if job.data_name in PRETRAINING_COPIES else stl_tables.usual_sets(job)
+    return TRANSFER_COPIES if job.data_name == PRETRAINING_COPY else stl_tables.usual_sets(job)
 
 
 def _at_scale(models: Sequence[Model], **changes: Any) -> Experiment:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from stlkit.sources import ARCHIVE_SUFFIXES
 
-CARS_COPIES = ("cars3d_64",)
-PRETRAINING_COPIES = ("tinyimagenet100",)
+CARS_COPY = "cars3d_64"
+PRETRAINING_COPY = "tinyimagenet100"
 TRANSFER_COPIES = (
     "flowers102_subset",
     "dtd_subset",
@@ -17,12 +17,9 @@ TRANSFER_COPIES = (
 )
 
 
-def first_present(folder: Path, names: tuple[str, ...]) -> str | None:
-    for name in names:
-        if any((folder / f"{name}{suffix}").exists() for suffix in ("", *ARCHIVE_SUFFIXES)):
-            return name
-    return None
+def holds(folder: Path, name: str) -> bool:
+    return any((folder / f"{name}{suffix}").exists() for suffix in ("", *ARCHIVE_SUFFIXES))
 
 
 def holds_copies(folder: Path) -> bool:
-    return first_present(folder, CARS_COPIES + PRETRAINING_COPIES + TRANSFER_COPIES) is not None
+    return any(holds(folder, name) for name in (CARS_COPY, PRETRAINING_COPY, *TRANSFER_COPIES))

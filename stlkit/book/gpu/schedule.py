@@ -14,20 +14,20 @@ from typing import Any
 
 import psutil
 
-from stlkit.book.gpu.data import CARS_COPIES, PRETRAINING_COPIES, first_present, holds_copies
+from stlkit.book.gpu.data import CARS_COPY, PRETRAINING_COPY, holds, holds_copies
 from stlkit.console import duration, note
 from stlkit.errors import InputError, TrainingError
 from stlkit.storage import data_folder
 
-# Each item, and the copies of ours that it can train on.
-ITEMS: dict[str, tuple[str, ...]] = {
-    "tests": (),
-    "stl-1": (),
-    "gpu-abcd": CARS_COPIES,
-    "gpu-stl": PRETRAINING_COPIES,
-    "gpu-stl-seeds": PRETRAINING_COPIES,
-    "gpu-abcd-seeds": CARS_COPIES,
-    "gpu-stl-rivals": PRETRAINING_COPIES,
+# Each item, and the copy of ours that it trains on.
+ITEMS = {
+    "tests": "",
+    "stl-1": "",
+    "gpu-abcd": CARS_COPY,
+    "gpu-stl": PRETRAINING_COPY,
+    "gpu-stl-seeds": PRETRAINING_COPY,
+    "gpu-abcd-seeds": CARS_COPY,
+    "gpu-stl-rivals": PRETRAINING_COPY,
 }
 _SECONDS_TO_SAVE = 15
 _SECONDS_TO_BEGIN = 10  # for starting Python and loading the data
@@ -53,8 +53,7 @@ class Request:
             command += ["--set", f"{name}={json.dumps(value)}"]
         if not holds_copies(self.folder):
             return command
-        copy = first_present(self.folder, ITEMS[item])
-        return [*command, "--data", copy] if copy else None
+        return [*command, "--data", ITEMS[item]] if holds(self.folder, ITEMS[item]) else None
 
 
 def reproduce_gpu(
@@ -80,9 +79,9 @@ def reproduce_gpu(
         _require_cuda()
 
     outcomes = {}
-    for item, copies in ITEMS.items():
+    for item, copy in ITEMS.items():
         if (command := request.command(item)) is None:
-            outcomes[item] = f"waiting for {copies[0]} in {folder}"
+            outcomes[item] = f"waiting for {copy} in {folder}"
         elif dry_run:
             outcomes[item] = "python " + " ".join(command[1:])
         elif time.monotonic() + _SECONDS_TO_BEGIN + _SECONDS_TO_SAVE > deadline:

@@ -7,7 +7,7 @@ import pandas as pd
 from stlkit.book.ledger import stl_scale
 from stlkit.book.ledger.ranks import measured_rank
 from stlkit.book.ledger.rule import NOT_RUN, Measured, Row, exceeds, named, scale_of
-from stlkit.book.ledger.transfer import IN_DOMAIN, TRANSFER, by_label, measured_transfer
+from stlkit.book.ledger.transfer import IN_DOMAIN, TRANSFER, by_label, in_paper, measured_transfer
 from stlkit.results import load_records, paper_table, scores_table
 
 _WITH_LABELS = ["E-SSL", "AugSelf", "SEN", "EquiMod", "SIE"]
@@ -76,10 +76,6 @@ def rows() -> list[Row]:
     ]
 
 
-def _means(table: str, *keys: str) -> pd.Series:
-    return paper_table(table).query("dataset == 'Mean'").set_index([*keys, "method"])["accuracy"]
-
-
 def _cost() -> Row:
     record = next(each for each in load_records("stl-1") if each["settings"]["device"] == "cpu")
     steps = pd.DataFrame(record["metrics"]).query("scale == 'paper' and pipeline == 'stlkit'")
@@ -112,7 +108,7 @@ def _not_run() -> list[Row]:
     precision = paper_table("stl-4").set_index("method")["ap_all"]
     claim = "STL also transfers better than SimCLR after pretraining on ImageNet100"
     return [
-        row(2, claim, TRANSFER, _means("stl-2"), main=4),
+        row(2, claim, TRANSFER, in_paper("stl-2"), main=4),
         row(3, "On ImageNet100 itself, STL is as accurate as SimCLR", IN_DOMAIN, accuracy),
         row(4, "STL is a better start for an object detector", "Average precision (%)", precision),
     ]
@@ -183,7 +179,7 @@ def _losses(outside: Measured, inside: Measured, types: Measured, image: Measure
 
 
 def _targets(outside: Measured) -> list[Row]:
-    printed = _means("stl-8", "transformation")
+    printed = in_paper("stl-8", "transformation")
     targets = [  # the paper's name, the end of our models' names, and what the methods learn
         ("crop", ", crop", "only crops"),
         ("color", ", colour", "only colour changes"),
@@ -206,7 +202,7 @@ def _bases(outside: Measured) -> list[Row]:
     found = []
     for base in ("BYOL", "SimSiam", "Barlow Twins"):
         p, model, rivals = (
-            _means("stl-9", "base")[base],
+            in_paper("stl-9", "base")[base],
             f"STL on {base}",
             [f"{r} on {base}" for r in _TWO],
         )
@@ -230,7 +226,7 @@ def _bases(outside: Measured) -> list[Row]:
 
 
 def _transfer(outside: Measured) -> list[Row]:
-    p = _means("stl-11")
+    p = in_paper("stl-11")
     claims = [
         ("STL transfers better than SimCLR with AugMix", "STL", ["SimCLR+AugMix"], 0),
         (

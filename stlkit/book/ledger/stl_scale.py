@@ -67,8 +67,7 @@ def _against_simclr(claim: str, times: int, in_domain: bool = False) -> Row:
     stl, simclr = names = _labels(times, "STL", "SimCLR")
     runs, scale = transfer.by_label(_runs_of("STL", "SimCLR")), scale_of(by_length("STL")[times][0])
     measured = transfer.measured_transfer(runs, scale, "stl-scale", in_domain)
-    printed = paper_table("stl-11").set_index(["dataset", "method"])["accuracy"]
-    p = printed["STL10" if in_domain else "Mean"]
+    p = transfer.in_paper("stl-11", dataset="STL10" if in_domain else "Mean")
     return replace(measured, in_words=names).beats(
         "Table 11", claim, stl, [simclr], (p["STL"], p["SimCLR"]), margin=1 if in_domain else 0
     )
@@ -77,7 +76,7 @@ def _against_simclr(claim: str, times: int, in_domain: bool = False) -> Row:
 def _against_labels(times: int) -> Row:
     runs = {method: by_length(method)[times] for method in ("STL", *_WITH_LABELS)}
     measured = transfer.measured_transfer(runs, scale_of(runs["STL"][0]), "stl-scale")
-    p = paper_table("stl-11").query("dataset == 'Mean'").set_index("method")["accuracy"]
+    p = transfer.in_paper("stl-11")
     claim = f"STL transfers better than AugSelf and EquiMod when we train {times} times as long"
     printed = p["STL"], p[_WITH_LABELS].max()
     return measured.beats("Table 11, longer runs of rivals", claim, "STL", _WITH_LABELS, printed)

@@ -5,13 +5,21 @@ from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from stlkit.book.ledger.rule import Measured, largest_deviation
+from stlkit.results import paper_table
 from stlkit.results.paired import Records, paired_gap
 
 TRANSFER = "Transfer accuracy (%), the mean over other data sets"
 IN_DOMAIN = "Accuracy (%) on the classes of the pretraining set"
 Runs = Mapping[str, Records]  # under the names of their models
+
+
+def in_paper(table: str, *keys: str, dataset: str = "Mean") -> pd.Series:
+    """The accuracies that the paper prints, indexed by `keys` and then by the method."""
+    printed = paper_table(table)
+    return printed[printed["dataset"] == dataset].set_index([*keys, "method"])["accuracy"]
 
 
 def by_label(records: Records) -> Runs:
