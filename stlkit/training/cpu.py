@@ -44,9 +44,14 @@ class Conv3x3(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
         count, channels, height, side = maps.shape
         pays = height == side <= _LARGEST_MAP and count >= self.least_batch
-        exact = not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-        if not (pays and exact):
+        if not pays or torch.compiler.is_compiling():
             return super().forward(maps)
+        if torch.is_autocast_enabled("cpu"):
+            # Interpolating needs more than 16 bits, and PyTorch's own kernel is slow on small maps.
+            padded = nn.functional.pad(maps, (1, 1, 1, 1)).permute(0, 2, 3, 1)
+            shifted = [padded[:, i : i + side, j : j + side] for i in range(3) for j in range(3)]
+            kernels = self.weight.permute(0, 2, 3, 1).flatten(1)
+            return (torch.cat(shifted, 3) @ kernels.T).permute(0, 3, 1, 2)
         evaluate_map, evaluate_kernel, interpolate = _transforms(side, maps.dtype)
         flat = maps.permute(0, 2, 3, 1).reshape(count, side * side, channels)
         values = torch.bmm(evaluate_map.expand(count, -1, -1), flat)

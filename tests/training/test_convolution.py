@@ -25,6 +25,17 @@ def test_it_equals_the_direct_convolution(shape, dtype, tolerance):
         assert (ours - theirs).norm() <= tolerance * theirs.norm()
 
 
+@pytest.mark.parametrize("side", [1, 2, 4, 6])
+def test_in_16_bits_it_loses_no_more_than_their_rounding(side):
+    layer = Conv3x3(5, 7, 3, padding=1, bias=False)
+    maps = torch.randn(32, 5, side, side, requires_grad=True)
+    exact = value_and_gradients(layer, maps)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = value_and_gradients(layer, maps)
+    for ours, theirs in zip(rounded, exact):
+        assert 0 < (ours - theirs).norm() <= 0.01 * theirs.norm()
+
+
 @pytest.mark.parametrize("name", ["small", "resnet18"])
 def test_encoders_get_the_same_features_from_less_arithmetic(name):
     encoder, pixels, results = Encoder(name), torch.rand(32, 3, 32, 32), []
