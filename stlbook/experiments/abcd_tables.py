@@ -50,7 +50,7 @@ def _resnet_for(steps: int) -> Model:
     return _resnet(64, steps, f", {steps:,} steps")
 
 
-# Chosen on validation images. In so short a run, wider codes gave the toy away.
+# For the small network, chosen on validation images. Its wider codes gave the toy away.
 _NARROW = {"content_width": 4, "temperature": 0.5, "steps": 1000}
 
 
@@ -59,7 +59,8 @@ def _preset_for_the_set(job: Job, model: Model) -> dict[str, Any]:
     name = paper_set(job.data_name).lower()
     if name not in METHODS[model.method].presets:
         return {}
-    return _NARROW if (name, job.profile) == ("smallnorb", "cpu") else {"preset": name}
+    is_small = job.profile == "cpu" and not model.overrides.get("pretrained")
+    return _NARROW if name == "smallnorb" and is_small else {"preset": name}
 
 
 def _with_factors(
@@ -224,10 +225,13 @@ _PRETRAINED = [
     _features("ImageNet features", "resnet18", 64),
     _features("DINOv2 features", _DINO, 70),
 ]
-_LONG = {"size": 64, "steps": 1400, "batch_size": 96, "images_per_domain": 48}
+_LONG = {"size": 64, "steps": 3000, "batch_size": 96, "images_per_domain": 48}
 _FROM_IMAGENET = Model(
     "matched, ResNet-18",
     overrides={"preset": "matched", **IMAGENET_RESNET, **_LONG, "transformations": _WITH_CROP},
+)
+_UNMATCHED = Model(
+    "no matching, ResNet-18", overrides=_FROM_IMAGENET.overrides | {"match_weight": 0}
 )
 _VIEWPOINTS = [
     *seeded(UNTRAINED, *_ON_REAL_OBJECTS[:2], *_LONGER),
@@ -280,7 +284,12 @@ _ON_NEW_CARS = _table("abcd-matched", seeded(MATCHED), NEW_DOMAINS, "cars3d", _n
 _ON_A_GPU = replace(table(ABCD, UNTRAINED), records="gpu-abcd", prefix="gpu-abcd")
 EXPERIMENTS |= {
     "abcd-matched": replace(_ON_NEW_CARS, ships=MATCHED),
-    "abcd-matched-resnet": replace(_ON_NEW_CARS, models=[_FROM_IMAGENET]),
+    "abcd-matched-resnet": replace(
+        _ON_NEW_CARS, models=[*seeded(_FROM_IMAGENET, seeds=[0, 1]), _UNMATCHED]
+    ),
+    "abcd-smallnorb": replace(
+        table(*seeded(MATCHED), _resnet_for(2000)), data=("toys", "smallnorb")
+    ),
     "abcd-half": _table("abcd-half", seeded(*_ON_HALF), RETRIEVAL, "cars3d", _half_of_each),
     "abcd-viewpoint": _table(
         "abcd-viewpoint", _VIEWPOINTS, VIEWPOINT, "eth80_64", _last_of_each_category, _ANGLES

@@ -13,6 +13,7 @@ from stlbook.ledger.rule import (
     Row,
     Section,
     exceeds,
+    largest_deviation,
     named,
     of_experiment,
     scale_of,
@@ -25,6 +26,7 @@ from stlkit.results.paired import Records
 _RIVALS = ["LORD", "DrNet", "ML-VAE"]
 _THE_RIVALS = "methods that redraw images"
 _BY_THE_RESNET = ", ranked at 32 px under a ResNet's distance"
+_EQUAL = "Tables 3 to 5, on equal terms"
 _PRETRAINED = "ResNet-18, 64 px"
 _CHANCE_OF_RHO = 12**-0.5  # the deviation of Spearman's ρ between unrelated orders of 13
 _IN_WORDS = {_PRETRAINED: "ABCD", "SimSiam positives": "SimSiam's positives"}
@@ -107,23 +109,37 @@ def _against_rivals(source: str, claims: dict[str, str], records: Records) -> li
 
 def _equal_terms(records: Records) -> list[Row]:
     """Both "best" and "faster", from one curve of retrieval against time for each method."""
-    runs = sorted(of_experiment(records, "abcd-rivals"), key=lambda record: record["seconds"])
-    longest = {r["label"].partition(" × ")[0]: r for r in runs}
-    if "ABCD" not in longest or len(longest) == 1:
-        return []
-    abcd, source = longest["ABCD"], "Tables 3 to 5, on equal terms"
-    usual = [record for record in of_experiment(records, "abcd") if record["label"] == "ABCD"]
-    seeded = [r for r in usual if _setting(r) == _setting(abcd)]  # these lend their spread
-    named_runs = [r | {"label": name} for name, r in longest.items()]
-    named_runs += [r | {"label": "seeds"} for r in seeded]
-    minutes = ", ".join(f"{name} {r['seconds'] / 60:.0f}" for name, r in longest.items())
-    scale, found = f"One run each on {abcd['data']['name']}. Minutes: {minutes}", []
-    for column, aim in (_RETRIEVED | {"domain": _PROBED["domain"]}).items():
-        claim = f"With the same encoder and similar time, ABCD {aim} better than {_THE_RIVALS}"
-        main = 4 * (column == "top1")
-        row = _measured(named_runs, column).beats(source, claim, "ABCD", _RIVALS, main=main)
-        found.append(replace(row, scale=scale))
+    every = sorted(of_experiment(records, "abcd-rivals"), key=lambda record: record["seconds"])
+    found: list[Row] = []
+    for setting in sorted({_setting(record) for record in every}):
+        runs = [record for record in every if _setting(record) == setting]
+        longest = {r["label"].partition(" × ")[0]: r for r in runs}
+        if "ABCD" not in longest or len(longest) == 1:
+            continue
+        usual = [r for r in of_experiment(records, "abcd") if r["label"] == "ABCD"]
+        seeded = [record for record in usual if _setting(record) == setting]
+        rows = [*_best_of(longest, seeded), _fastest_of(runs, longest["ABCD"])]
+        minutes = ", ".join(f"{name} {r['seconds'] / 60:.0f}" for name, r in longest.items())
+        scale = f"One run each on {setting[0]}. Minutes: {minutes}"
+        found += [replace(row, scale=scale, main=0 if found else row.main) for row in rows]
+    return found
 
+
+def _best_of(runs: dict[str, dict], seeded: Records) -> list[Row]:
+    """The `seeded` runs lend their spread."""
+    found, title = [], _title(runs["ABCD"]["data"]["name"])
+    for column, aim in (_RETRIEVED | {"domain": _PROBED["domain"]}).items():
+        claim = f"On {title}, with the same encoder and similar time, ABCD {aim} better than "
+        measured = replace(
+            _measured([record | {"label": name} for name, record in runs.items()], column),
+            spread=largest_deviation(values_of(seeded, "scores", column)),
+        )
+        main = 4 * (column == "top1")
+        found.append(measured.beats(_EQUAL, claim + _THE_RIVALS, "ABCD", _RIVALS, main=main))
+    return found
+
+
+def _fastest_of(runs: Records, abcd: dict) -> Row:
     top1 = abcd["metrics"]["scores"]["top1"]
     rivals = (r for r in runs if r["settings"]["method"] != "abcd")
     first = next((r for r in rivals if r["metrics"]["scores"]["top1"] >= top1), None)
@@ -134,15 +150,16 @@ def _equal_terms(records: Records) -> list[Row]:
         ratio = first["seconds"] / abcd["seconds"]
         spread = ratio * 2**0.5 * pace.std() / pace.mean()
         figure, verdict = exceeds([ratio], 10**0.5, 1, spread=spread)
-    claim = "With the same encoder, ABCD learns to retrieve an order of magnitude faster"
+    claim = f"On {_title(abcd['data']['name'])}, with the same encoder, "
+    claim += "ABCD learns to retrieve an order of magnitude faster"
     measure = named(
         "The first rival's time to equal it, divided by ABCD's, which should exceed 3.2"
     )
-    return [*found, Row(source, claim, "no number", figure, scale, "", verdict, measure, main=5)]
+    return Row(_EQUAL, claim, "no number", figure, "", "", verdict, measure, main=5)
 
 
 def _other_sets(records: Records) -> list[Row]:
-    done = {paper_set(name) for name in _by_data(records, *_RIVALS)}
+    done = {paper_set(r["data"]["name"]) for r in records if r["settings"].get("method") == "lord"}
     source, scale = "Tables 3 to 5, on other sets", "Needs the rivals' records on that set"
     return [
         Row(source, f"ABCD also leads on {name}", "see the paper", "–", scale, "", NOT_RUN)
@@ -268,7 +285,7 @@ SECTIONS = {
     "Table 5 and Fig. 3": Section(
         "abcd-5", partial(_against_rivals, "Table 5 and Fig. 3", _RETRIEVED)
     ),
-    "Tables 3 to 5, on equal terms": Section("abcd-rivals", _equal_terms),
+    _EQUAL: Section("abcd-rivals", _equal_terms),
     "Fig. 2": Section("abcd-fig2", _translation),
     "Tables 3 to 5, on other sets": Section("abcd-3 --data SET", _other_sets),
 }

@@ -97,6 +97,7 @@ class Measured:
     sign: int = 1  # -1 if less is better
     measure: str = ""
     in_words: Mapping[str, str] = field(default_factory=dict)  # a reader's name for a model
+    spread: float = math.nan  # over seeds, from elsewhere, in case every model here has one run
     # Where runs can be paired: a model's lead over a rival, and that lead's standard error.
     paired_lead: Callable[[str, str], tuple[float, float]] | None = None
 
@@ -146,7 +147,8 @@ class Measured:
         """The lead, its standard error, and the scale with what the figures do not show of them."""
         ours, theirs = self.values[model], self.values[rival]
         if not self.paired_lead:
-            error = standard_error(ours, theirs, spread=largest_deviation(self.values))
+            spread = np.fmax(largest_deviation(self.values), self.spread)
+            error = standard_error(ours, theirs, spread=spread)
             return self.sign * float(np.mean(ours) - np.mean(theirs)), error, self.scale
         # The verdict must follow from the figures as they are printed.
         lead, error = np.round(self.paired_lead(model, rival), 1)

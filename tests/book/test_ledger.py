@@ -115,7 +115,7 @@ def test_models_with_different_encoders_get_no_verdict():
     [(0.3, 1000, HOLDS, UNCLEAR), (0.7, 1000, FAILS, HOLDS), (0.7, 100, FAILS, FAILS)],
 )
 def test_best_and_faster_are_judged_from_the_same_runs(top1, seconds, best, faster):
-    records = {r["label"]: r for r in load_records("abcd-rivals")}
+    records = {r["label"]: r for r in load_records("abcd-rivals") if "cars" in r["data"]["name"]}
     brief, abcd, rival = records["ABCD × 1"], records["ABCD × 3"], records["LORD × 0.5"]
     brief["seconds"], abcd["seconds"], rival["seconds"] = 35, 100, seconds
     abcd["metrics"]["scores"]["top1"], rival["metrics"]["scores"]["top1"] = 0.5, top1

@@ -137,7 +137,9 @@ def test_celeba_by_its_manual_route(faces, zipped):
     codes = content_codes(
         lambda x: torch.stack([x.mean((1, 2, 3)), x.new_ones(len(x))], 1), train, test
     )
-    assert score_content(codes)["domain"].to_dict() == {"majority": 0.5, "code": 1.0}
+    scores = score_content(codes)
+    assert scores["domain"].to_dict() == {"majority": 0.5, "code": 1.0}
+    assert list(scores) == ["domain", "round trip"]  # it has no factors
 
 
 def test_edges2shoes_is_two_domains_paired_by_shoe(shoes, tmp_path):
