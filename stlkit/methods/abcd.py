@@ -21,7 +21,7 @@ from stlkit.settings import Settings, flag, names, number, one_of, whole
 from stlkit.stl_loss import Terms
 from stlkit.transforms import OneOf
 
-_PARTNERS, _MATCHING_STARTS = 12, 0.2  # domains for each of a batch; a share of the steps
+_PARTNERS = 12  # domains for each of a batch
 
 
 class ABCD(Method):
@@ -34,6 +34,7 @@ class ABCD(Method):
         "temperature": number(0.3, positive=True),
         "match_weight": number(0.0),  # the paper has no matching
         "match_floor": number(0.0, most=1),
+        "match_start": number(0.2, most=1),  # a share of the steps
     }
     scale = ABCD_SCALE
     recipe = {
@@ -116,7 +117,7 @@ class ABCD(Method):
 
         matching = self._matching(batch, torch.stack(codes))
         # Early matches are guesses, and learning them would make them last.
-        is_due = self.bank.now > _MATCHING_STARTS * (self.settings.steps or 0)
+        is_due = self.bank.now > self.settings.match_start * (self.settings.steps or 0)
         total = loss + self.settings.match_weight * is_due * matching
         return {"loss": total, "contrast": loss, "matching": matching}, clean
 
