@@ -79,6 +79,11 @@ def test_a_run_resumes_exactly_and_matches_only_after_its_start(smoke, toys, tmp
     assert added[-1] > 0
 
 
+def test_matching_can_start_later(smoke, toys):
+    history = smoke("abcd", toys[::9], preset="matched", steps=10, match_start=0.6).history
+    assert (history["loss"] > history["contrast"]).tolist() == [False] * 6 + [True] * 4
+
+
 def test_matching_refuses_groups_of_mixed_domains(smoke, toys):
     with pytest.raises(InputError, match="Leave negatives out"):
         smoke("abcd", toys, preset="matched", negatives="random")
