@@ -189,7 +189,8 @@ def test_a_result_opens_at_the_word_that_was_searched_for(site, new_page):
     page = new_page()
     page.goto(f"{site}/search.html?q=temperature")
     page.locator("ul.search a[href$='02_invariant_learning.html']").click()
-    expect(page.locator("article .highlighted:visible").first).to_be_in_viewport()
+    mark = page.locator("article .highlighted:visible").first
+    expect(mark).to_be_in_viewport(timeout=30_000)  # it waits for the equations to be set
 
 
 def test_search_puts_the_page_that_explains_a_name_before_those_that_use_it(site, new_page):
