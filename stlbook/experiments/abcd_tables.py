@@ -233,7 +233,7 @@ _FROM_IMAGENET = Model(
 _UNMATCHED = Model(
     "no matching, ResNet-18", overrides=_FROM_IMAGENET.overrides | {"match_weight": 0}
 )
-# Chosen after the two above showed, on the test images, that early matching keeps half-turns.
+# Added after the two above showed, on the test images, that matching adds half-turns.
 _LATE = Model("late matching, ResNet-18", overrides=_FROM_IMAGENET.overrides | {"match_start": 0.6})
 _VIEWPOINTS = [
     *seeded(UNTRAINED, *_ON_REAL_OBJECTS[:2], *_LONGER),
@@ -287,7 +287,7 @@ _ON_A_GPU = replace(table(ABCD, UNTRAINED), records="gpu-abcd", prefix="gpu-abcd
 EXPERIMENTS |= {
     "abcd-matched": replace(_ON_NEW_CARS, ships=MATCHED),
     "abcd-matched-resnet": replace(
-        _ON_NEW_CARS, models=[_UNMATCHED, _FROM_IMAGENET, *seeded(_LATE, seeds=[0, 1])]
+        _ON_NEW_CARS, models=[_UNMATCHED, _FROM_IMAGENET, _LATE]
     ),
     "abcd-smallnorb": replace(
         table(*seeded(MATCHED), _resnet_for(2000)), data=("toys", "smallnorb")
