@@ -286,9 +286,7 @@ _ON_NEW_CARS = _table("abcd-matched", seeded(MATCHED), NEW_DOMAINS, "cars3d", _n
 _ON_A_GPU = replace(table(ABCD, UNTRAINED), records="gpu-abcd", prefix="gpu-abcd")
 EXPERIMENTS |= {
     "abcd-matched": replace(_ON_NEW_CARS, ships=MATCHED),
-    "abcd-matched-resnet": replace(
-        _ON_NEW_CARS, models=[_UNMATCHED, _FROM_IMAGENET, _LATE]
-    ),
+    "abcd-matched-resnet": replace(_ON_NEW_CARS, models=[_UNMATCHED, _FROM_IMAGENET, _LATE]),
     "abcd-smallnorb": replace(
         table(*seeded(MATCHED), _resnet_for(2000)), data=("toys", "smallnorb")
     ),
