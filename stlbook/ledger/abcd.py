@@ -110,13 +110,13 @@ def _against_rivals(source: str, claims: dict[str, str], records: Records) -> li
 def _equal_terms(records: Records) -> list[Row]:
     """Both "best" and "faster", from one curve of retrieval against time for each method."""
     every = sorted(of_experiment(records, "abcd-rivals"), key=lambda record: record["seconds"])
+    usual = [r for r in of_experiment(records, "abcd") if r["label"] == "ABCD"]
     found: list[Row] = []
     for setting in sorted({_setting(record) for record in every}):
         runs = [record for record in every if _setting(record) == setting]
         longest = {r["label"].partition(" × ")[0]: r for r in runs}
         if "ABCD" not in longest or len(longest) == 1:
             continue
-        usual = [r for r in of_experiment(records, "abcd") if r["label"] == "ABCD"]
         seeded = [record for record in usual if _setting(record) == setting]
         rows = [*_best_of(longest, seeded), _fastest_of(runs, longest["ABCD"])]
         minutes = ", ".join(f"{name} {r['seconds'] / 60:.0f}" for name, r in longest.items())
