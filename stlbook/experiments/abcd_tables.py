@@ -57,10 +57,12 @@ _NARROW = {"content_width": 4, "temperature": 0.5, "steps": 1000}
 def _preset_for_the_set(job: Job, model: Model) -> dict[str, Any]:
     """The paper tunes ABCD's temperature and batch to two of its sets."""
     name = paper_set(job.data_name).lower()
-    if name not in METHODS[model.method].presets:
-        return {}
-    is_small = job.profile == "cpu" and not model.overrides.get("pretrained")
-    return _NARROW if name == "smallnorb" and is_small else {"preset": name}
+    if name == "smallnorb" and job.profile == "cpu" and not model.overrides.get("pretrained"):
+        if model.method == "abcd":
+            return _NARROW
+        if job.name == "abcd-rivals":  # or the width alone could decide which hides the toy
+            return {"content_width": _NARROW["content_width"]}
+    return {"preset": name} if name in METHODS[model.method].presets else {}
 
 
 def _with_factors(

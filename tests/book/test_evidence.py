@@ -67,6 +67,11 @@ def test_by_default_a_table_is_the_papers_rows_on_the_papers_set(tmp_path):
     assert len(runs("stl-5", every=True)[1]) == 24
 
 
+def test_on_smallnorb_the_rivals_get_the_narrow_code_that_abcd_gets(tmp_path):
+    job = job_for("abcd-rivals", "cpu", "smallnorb", tmp_path)
+    assert {job.settings(model).content_width for model in job.experiment.models} == {4}
+
+
 @pytest.mark.parametrize(
     "name", ["stl-5", "stl-6", "stl-7", "stl-8", "stl-9", "stl-11", "abcd-2", "abcd-5"]
 )
