@@ -119,10 +119,9 @@ def _equal_terms(records: Records) -> list[Row]:
             continue
         seeded = [record for record in usual if _setting(record) == setting]
         rows = [*_best_of(longest, seeded), _fastest_of(runs, longest["ABCD"])]
-        scale = f"One run each on {setting[0]}: " + "; ".join(
-            f"{name} {r['seconds'] / 60:.0f} min, with a code of {r['settings']['content_width']}"
-            for name, r in longest.items()
-        )
+        minutes = ", ".join(f"{name} {r['seconds'] / 60:.0f}" for name, r in longest.items())
+        widths = ", ".join(str(r["settings"]["content_width"]) for r in longest.values())
+        scale = f"One run each on {setting[0]}. Minutes: {minutes}. Their codes' widths: {widths}"
         found += [replace(row, scale=scale, main=0 if found else row.main) for row in rows]
     return found
 
