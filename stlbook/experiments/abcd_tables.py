@@ -57,12 +57,17 @@ _NARROW = {"content_width": 4, "temperature": 0.5, "steps": 1000}
 def _preset_for_the_set(job: Job, model: Model) -> dict[str, Any]:
     """The paper tunes ABCD's temperature and batch to two of its sets."""
     name = paper_set(job.data_name).lower()
-    if name == "smallnorb" and job.profile == "cpu" and not model.overrides.get("pretrained"):
-        if model.method == "abcd":
-            return _NARROW
-        if job.name == "abcd-rivals":  # or the width alone could decide which hides the toy
-            return {"content_width": _NARROW["content_width"]}
-    return {"preset": name} if name in METHODS[model.method].presets else {}
+    if name not in METHODS[model.method].presets:
+        return {}
+    is_small = job.profile == "cpu" and not model.overrides.get("pretrained")
+    return _NARROW if name == "smallnorb" and is_small else {"preset": name}
+
+
+def _equally_narrow(job: Job, model: Model) -> dict[str, Any]:
+    """The rivals get ABCD's narrow code, or the width alone could decide which hides the toy."""
+    if model.method != "abcd" and _preset_for_the_set(job, ABCD) == _NARROW:
+        return {"content_width": _NARROW["content_width"]}
+    return _preset_for_the_set(job, model)
 
 
 def _with_factors(
@@ -145,7 +150,9 @@ EXPERIMENTS = {
     ),
     "abcd-2": replace(table(UNTRAINED, *seeded(*_VARIANTS)), data=("toys", "smallnorb")),
     "abcd-ends": table(*seeded(*_ENDS)),
-    "abcd-rivals": replace(table(*_EQUALS), records="abcd-rivals", prefix="abcd-rivals"),
+    "abcd-rivals": replace(
+        table(*_EQUALS), records="abcd-rivals", prefix="abcd-rivals", keywords=_equally_narrow
+    ),
     "abcd-3": _COMPARISON,
     "abcd-5": replace(_COMPARISON, select=_with_factors),
     "abcd-fig2": replace(
