@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stlkit import losses, transforms
-    from stlkit.audit import equivariance_error
+    from stlkit.audit.reporting import equivariance_error
     from stlkit.data import Images, domain_batches, load_images
     from stlkit.evaluation import knn_probe, linear_probe
     from stlkit.methods import Method
@@ -29,7 +29,7 @@ _HOMES = {
     "Run": "training",
     "load_run": "training",
     "train": "training",
-    "equivariance_error": "audit",
+    "equivariance_error": "audit.reporting",
     "equivariance_report": "report",
     "knn_probe": "evaluation",
     "linear_probe": "evaluation",

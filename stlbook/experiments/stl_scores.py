@@ -14,7 +14,7 @@ from stlbook.experiments.experiment import Job, Metrics, Score, Subject
 from stlbook.experiments.runner import ending
 from stlbook.recording import rounded, save_compact
 from stlkit import evaluation, processes
-from stlkit.audit import equivariance_error
+from stlkit.audit.reporting import equivariance_error
 from stlkit.console import warn
 from stlkit.data import Images, Task, load_scenes, load_task
 from stlkit.data.factors import periods_of

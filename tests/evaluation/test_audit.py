@@ -16,7 +16,7 @@ from torchvision.transforms import Normalize
 
 import stlkit
 from stlkit import audit
-from stlkit.audit import control_of, open_model
+from stlkit.audit.models import control_of, open_model
 from stlkit.cli import main
 from stlkit.data import folders, load_train_and_test
 from stlkit.evaluation.layers import Layers

@@ -29,9 +29,9 @@ def source(tmp_path):
 @pytest.fixture
 def scored(monkeypatch):
     """The paths that `evaluate` holds out, for each model that it scores."""
-    paths, probes = [], audit.probe_scores
+    paths, probes = [], audit.scoring.probe_scores
     spy = lambda run, train, test: paths.append(set(test.paths)) or probes(run, train, test)  # noqa: E731
-    monkeypatch.setattr(audit, "probe_scores", spy)
+    monkeypatch.setattr(audit.scoring, "probe_scores", spy)
     return paths
 
 
