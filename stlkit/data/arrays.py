@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 from numbers import Integral
 from typing import Any
@@ -15,7 +16,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 from stlkit.data import store
 from stlkit.data.files import MAX_ARCHIVE_ENTRIES
 from stlkit.data.images import UNLABELLED, Images, MissingSplit, split_name
-from stlkit.data.pictures import MIXED_SIZE, Raw, Reading, Unreadable, from_raw, square, to_rgb
+from stlkit.data.pictures import MIXED_SIZE, Raw, Reading, Unreadable, from_image, from_raw, to_rgb
 from stlkit.errors import InputError
 
 IN_MEMORY = (np.ndarray, Tensor, Dataset)
@@ -62,9 +63,11 @@ def load_in_memory(
             yield index, picture
 
     count = None if is_stream else len(source)
-    stored = store.decode_all(lambda each: square(each, side, reading.fit), numbered(), count, side)
+    decode = partial(from_image, size=side, fit=reading.fit)
+    stored = store.decode_all(decode, numbered(), count, side)
     numbers, classes = _numbered(labels, [_classes_at(source, row) for row in range(len(labels))])
-    return Images(stored.pixels, numbers, classes, name=name), stored.enlarged
+    images = Images(stored.pixels, numbers, classes, name=name, identities=stored.identities)
+    return images, stored.enlarged
 
 
 def _check_batch(shape: tuple[int, ...]) -> None:

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.data.images import Images, MissingSplit, split_name
-from stlkit.data.pictures import square
+from stlkit.data.pictures import identity_of, square
 from stlkit.errors import unknown
 
 # book/data.md credits each.
@@ -65,7 +65,14 @@ def load_photos(split: str | None, size: int | None) -> tuple[Images, int]:
         boxes.append((name, top, left, side))
     pixels = torch.from_numpy(np.stack([picture.pixels for picture in pictures])).contiguous()
     factors = pd.DataFrame(boxes, columns=["photo", "top", "left", "side"])
-    return Images(pixels, factors=factors, name="photos"), sum(p.enlarged for p in pictures)
+    images = Images(pixels, factors=factors, name="photos", identities=_known_by(factors))
+    return images, sum(picture.enlarged for picture in pictures)
+
+
+def _known_by(descriptions: pd.DataFrame) -> np.ndarray:
+    """A picture that is made at any size is known by the row that describes it."""
+    rows = descriptions.to_csv(index=False, header=False).splitlines()
+    return np.array([identity_of(row.encode()) for row in rows], np.int64)
 
 
 # A part is a box or a ball: its centre, its half-sizes, and its tone (1 is the paint, 0 is dark).
@@ -193,7 +200,10 @@ def load_toys(split: str | None, size: int | None) -> tuple[Images, int]:
     objects = factors["colour"] + " " + factors["shape"]
     classes = sorted(set(objects))
     labels = torch.tensor([classes.index(name) for name in objects])
-    return synthetic_split(Images(pixels, labels, classes, factors=factors, name="toys"), split), 0
+    images = Images(
+        pixels, labels, classes, factors=factors, name="toys", identities=_known_by(factors)
+    )
+    return synthetic_split(images, split), 0
 
 
 def synthetic_split(images: Images, split: str | None) -> Images:
@@ -264,7 +274,15 @@ def load_trucks(split: str | None, size: int | None) -> tuple[Images, int]:
         product(KINDS, range(_OF_EACH_KIND), _TRUCK_AZIMUTHS, _TRUCK_ELEVATIONS),
         columns=["kind", "number", "azimuth", "elevation"],
     )
+    identities = _known_by(factors)
     labels, classes = pd.factorize(factors["kind"] + " " + factors.pop("number").astype(str))
     pixels = _render_trucks(size or 96).clone()
-    images = Images(pixels, torch.tensor(labels), list(classes), factors=factors, name="toy_trucks")
+    images = Images(
+        pixels,
+        torch.tensor(labels),
+        list(classes),
+        factors=factors,
+        name="toy_trucks",
+        identities=identities,
+    )
     return synthetic_split(images, split), 0

@@ -42,6 +42,7 @@ class Layout(NamedTuple):
     classes: list[str]  # of all splits, so that their numbers agree
     folders: tuple[str, ...]  # where the chosen split's files are
     strays: list[str]  # images that belong to no split
+    groups: dict[str, str]  # by path: its folder, down to one below the class
 
 
 def read_folder(
@@ -128,6 +129,8 @@ def _decoded(
         skipped=[(paths[place], why) for place, why in stored.left_out.items()],
         name=source_name(source),
         reading=reading,
+        identities=stored.identities,
+        groups=[layout.groups[path] for path in kept],
     )
     return images, stored.enlarged
 
@@ -232,7 +235,8 @@ def read_layout(source: object, paths: list[str], split: str | None) -> Layout:
     _refuse_if_doubtful(source, {tuple(parts) for parts in folders.values()}, has_splits)
     number = {name: index for index, name in enumerate(classes)}
     labels = {path: number[folders[path][0]] if folders[path] else UNLABELLED for path in chosen}
-    return Layout(labels, classes, homes, [path for path in paths if path not in folders])
+    groups = {path: "/".join(folders[path][:2]) for path in chosen}
+    return Layout(labels, classes, homes, [path for path in paths if path not in folders], groups)
 
 
 def _split_of(folder: str) -> str | None:

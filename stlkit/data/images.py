@@ -1,6 +1,7 @@
 """A set of images, held as one uint8 tensor: its parts, its domains and its batches."""
 
 import hashlib
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 
 from stlkit.console import counted, warn
 from stlkit.data import store
-from stlkit.data.pictures import AS_IT_COMES, Reading, from_array
+from stlkit.data.pictures import AS_IT_COMES, Reading, from_array, identity_of
 from stlkit.errors import InputError
 
 UNLABELLED = -1
@@ -42,6 +43,10 @@ class Images:
         skipped: The path and the reason for each file that was left out.
         name: The source's name.
         reading: The choices of `load_images` with which the pictures were read.
+        identities: A number for each image, by which a run knows it again at any size. It is a
+            hash of the file, or of the pixels as they were passed.
+        groups: The folder of each image, which `split` keeps on one side; or "" for none.
+        periods: The length of a whole turn, for each factor that the source declares an angle.
     """
 
     pixels: Tensor
@@ -52,6 +57,9 @@ class Images:
     skipped: list[tuple[str, str]] = field(default_factory=list)
     name: str = "images"
     reading: Reading = AS_IT_COMES
+    identities: np.ndarray | None = None
+    groups: list[str] | None = None
+    periods: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.pixels, Tensor):
@@ -70,7 +78,7 @@ class Images:
             raise InputError(
                 f"pixels must be a uint8 tensor (N, 3, size, size); got {kind} of shape {shape}."
             )
-        for name in ("labels", "paths", "factors"):
+        for name in ("labels", "paths", "factors", "identities", "groups"):
             column = getattr(self, name)
             if column is not None and len(column) != len(self):
                 raise InputError(f"{len(self)} images need as many {name}; got {len(column)}.")
@@ -106,6 +114,8 @@ class Images:
             pixels=store.select(self.pixels, rows),
             labels=None if self.labels is None else self.labels[rows],
             paths=None if self.paths is None else [self.paths[row] for row in rows],
+            identities=None if self.identities is None else self.identities[rows],
+            groups=None if self.groups is None else [self.groups[row] for row in rows],
             factors=None
             if self.factors is None
             else self.factors.iloc[rows].reset_index(drop=True),
@@ -114,9 +124,9 @@ class Images:
     def split(self, fraction: float, seed: int = 0) -> tuple["Images", "Images"]:
         """Hold out `fraction` of the images at random, the same share of each class.
 
-        Copies of a picture stay on one side, and so do the images of a subfolder within a class,
-        such as the views of one object. Every class keeps at least one image in the rest. In a
-        labelled set, all unlabelled images stay in the rest, since no probe could use them.
+        Copies of a picture stay on one side. So do the images of a folder, such as the views of
+        one object, unless that is simply the folder of their class. In a labelled set, the other
+        unlabelled images stay in the rest, since no probe could use them.
 
         Returns:
             The rest, and the held-out part.
@@ -145,43 +155,56 @@ def held_out_part(
     images: Images, fraction: float, seed: int, barred: np.ndarray | None = None
 ) -> np.ndarray:
     """The mask of `Images.split`. No `barred` image is in it, nor any that belongs with one."""
-    labels, groups = numbered_labels(images), _groups(images)
-    firsts = np.unique(groups, return_index=True)[1]
-    is_free = ~np.isin(groups[firsts], groups[barred]) if barred is not None else firsts >= 0
-    if is_free.all():
-        return hold_out(labels[firsts], fraction, seed)[groups]
-    held, share = is_free.copy(), fraction * len(firsts) / max(1, int(is_free.sum()))
-    if share < 0.9:
-        held[is_free] = hold_out(labels[firsts][is_free], share, seed)
-    return held[groups] & ((labels != UNLABELLED) | (labels == UNLABELLED).all())
+    labels, families = numbered_labels(images), _families(images)
+    if (labels == UNLABELLED).all():
+        labels = np.zeros_like(labels)
+    # A family has an entry in the draw for each of its classes, and follows the first of them.
+    entries = pd.DataFrame({"family": families, "label": labels}).drop_duplicates()
+    entries = entries[entries["label"] != UNLABELLED]
+    free = entries if barred is None else entries[~entries["family"].isin(families[barred])]
+    share = fraction * len(entries) / max(1, len(free))
+    is_held = np.ones(len(free), bool)
+    if len(free) == len(entries) or share < 0.9:
+        is_held = hold_out(free["label"].to_numpy(), share, seed)
+    is_first = ~free["family"].duplicated().to_numpy()
+    return np.isin(families, free["family"][is_held & is_first])
 
 
-def _groups(images: Images) -> np.ndarray:
-    """A number for each image, which the images of a class share if they must not be parted."""
+def _families(images: Images) -> np.ndarray:
+    """A number for each image, which it shares with those that it must not be parted from."""
     from scipy.sparse import coo_array, csgraph
 
-    rows, labels = np.arange(len(images)), numbered_labels(images)
-    names = dict(enumerate(images.classes))
-    below = [f"/{p}".rpartition(f"/{names.get(n)}/")[2] for p, n in zip(images.paths or (), labels)]
-    subfolders = [path.partition("/")[0] if "/" in path else "" for path in below]
-    kinships = [identities(images)]
-    if len(set(zip(labels, subfolders))) > len(set(labels)):  # a lone one only wraps its class
-        kinships.append(np.array([name or f"/{row}" for row, name in enumerate(subfolders)]))
-    kin = [pd.Series(rows).groupby([labels, each]).transform("first") for each in kinships]
-    ends = np.tile(rows, len(kin)), np.concatenate(kin)
+    rows = pd.Series(range(len(images)))
+    kinships = [identities_of(images), pixel_hashes(images), _binding_folders(images)]
+    first_kin = [rows.groupby(each).transform("first").fillna(rows) for each in kinships]
+    ends = np.tile(rows, len(kinships)), np.concatenate(first_kin).astype(int)
     links = coo_array((np.ones(len(ends[0])), ends), (len(rows), len(rows)))
     return csgraph.connected_components(links, directed=False)[1]
+
+
+def _binding_folders(images: Images) -> pd.Series:
+    """Each image's folder. It is missing where that only says which class the image has."""
+    groups = images.groups or [posixpath.dirname(path) for path in images.paths or ()]
+    folders = pd.Series(groups or "", range(len(images)))
+    labels = numbered_labels(images)
+    is_labelled = (labels != UNLABELLED) | (labels == UNLABELLED).all()
+    folders_of_each_class = folders[is_labelled].groupby(labels[is_labelled]).nunique()
+    only_sort_the_classes = (folders_of_each_class == 1).all()
+    return folders.mask(only_sort_the_classes | folders.isin(["", *images.classes]))
 
 
 def numbered_labels(images: Images) -> np.ndarray:
     return np.full(len(images), UNLABELLED) if images.labels is None else images.labels.numpy()
 
 
-def identities(images: Images) -> np.ndarray:
-    """A number for each picture, which only a copy of it shares."""
-    pictures = (each.contiguous().cpu().numpy().data for each in images.pixels)
-    digests = b"".join(hashlib.sha256(each).digest()[:8] for each in pictures)
-    return np.frombuffer(digests, "<i8").copy()
+def identities_of(images: Images) -> np.ndarray:
+    """Images that were put together by hand are known by their pixels."""
+    return pixel_hashes(images) if images.identities is None else images.identities
+
+
+def pixel_hashes(images: Images) -> np.ndarray:
+    hashes = [identity_of(each.cpu().numpy().tobytes()) for each in images.pixels]
+    return np.array(hashes, np.int64)
 
 
 def hold_out(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
@@ -224,7 +247,7 @@ def resized(images: Images, size: int) -> Images:
         return images
     rows = images.pixels.cpu().numpy()
     stored = store.decode_all(lambda row: from_array(row, size), enumerate(rows), len(rows), size)
-    return replace(images, pixels=stored.pixels)
+    return replace(images, pixels=stored.pixels, identities=identities_of(images))
 
 
 SPLITS = {

@@ -21,7 +21,7 @@ from PIL import Image, ImageFilter
 from stlkit.data import store
 from stlkit.data.files import MAX_FILE_BYTES, File, open_files
 from stlkit.data.images import Images, MissingSplit, split_name
-from stlkit.data.pictures import Picture, Unreadable, open_image
+from stlkit.data.pictures import Picture, Unreadable, identity_of, open_image
 from stlkit.data.public import download
 from stlkit.errors import InputError
 from stlkit.storage import cache_folder, data_folder, downloads_folder, locked, source_name
@@ -55,7 +55,7 @@ def photograph(source: Path, file: File, content: bytes, shape: tuple[int, int])
 
 def resampled(image: Image.Image, size: int, method: Image.Resampling) -> Picture:
     pixels = np.asarray(image.resize((size, size), method).convert("RGB"))
-    return Picture(pixels.transpose(2, 0, 1), enlarged=min(image.size) < size)
+    return Picture(pixels.transpose(2, 0, 1), min(image.size) < size, identity_of(image.tobytes()))
 
 
 def cache_key(source: Path, files: list[File]) -> str:
@@ -110,6 +110,8 @@ def _read_cars3d(
             (f"{name}.mat", "in list.txt, but missing") for name in listed if name not in cars
         ],
         name=source_name(source) + ("" if set(listed) <= cars.keys() else "_part"),
+        identities=stored.identities,
+        periods={"azimuth": 24},
     )
     return images, stored.enlarged
 
@@ -172,6 +174,8 @@ def _read_smallnorb(
         [f"{name} {instance}" for name in _CATEGORIES for instance in range(10)],
         factors=pd.DataFrame(info[:, 1:], columns=["elevation", "azimuth", "lighting"]),
         name=source_name(source),
+        identities=stored.identities,
+        periods={"azimuth": 36},  # it is given in tens of degrees
     )
     return images, stored.enlarged
 
@@ -247,7 +251,15 @@ def _read_celeba(
 
     number = {person: label for label, person in enumerate(sorted(set(people.values())))}
     labels, classes = torch.tensor([number[people[name]] for name in names]), [*map(str, number)]
-    return Images(stored.pixels, labels, classes, names, name=source_name(source)), stored.enlarged
+    images = Images(
+        stored.pixels,
+        labels,
+        classes,
+        names,
+        name=source_name(source),
+        identities=stored.identities,
+    )
+    return images, stored.enlarged
 
 
 def _table(source: Path, file: File) -> dict[str, int]:
@@ -307,6 +319,7 @@ def _read_edges2shoes(
         [f"{match[1]}/{match[2]}_AB.jpg" for match in matches],
         pd.DataFrame({"shoe": [f"{match[1]} {match[2]}" for match in matches]}),
         name=source_name(source),
+        identities=stored.identities,
     )
     return images, stored.enlarged
 
@@ -342,6 +355,7 @@ def as_hands(images: Images) -> Images:
         classes=[f"hand{number:03}" for number in range(len(starts))],
         factors=pd.DataFrame({"digit": [*range(10)] * len(starts)}),
         skipped=[],
+        groups=[""] * (10 * len(starts)),
     )
 
 

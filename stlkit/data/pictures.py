@@ -3,6 +3,7 @@
 Whatever would be lost on the way is refused, until the reader says in a `Reading` what to keep.
 """
 
+import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -80,6 +81,12 @@ def _is_index(value: Any) -> bool:
 class Picture(NamedTuple):
     pixels: np.ndarray  # uint8 (3, size, size)
     enlarged: bool
+    identity: int = 0  # of the file, or of the pixels before they were resized
+
+
+def identity_of(content: bytes) -> int:
+    """A number that only the same bytes share."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little", signed=True)
 
 
 class Raw(NamedTuple):
@@ -102,14 +109,21 @@ def from_bytes(path: str, content: bytes, size: int, reading: Reading = AS_IT_CO
             image = from_raw(path, image, reading)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return square(to_rgb(path, image, reading), size, reading.fit)
+        picture = square(to_rgb(path, image, reading), size, reading.fit)
+    return picture._replace(identity=identity_of(content))
+
+
+def from_image(image: Image.Image, size: int, fit: str | None = None) -> Picture:
+    """Resample an RGB image that came from no file."""
+    pixels = np.asarray(image).transpose(2, 0, 1)
+    return square(image, size, fit)._replace(identity=identity_of(pixels.tobytes()))
 
 
 def from_array(pixels: np.ndarray, size: int, fit: str | None = None) -> Picture:
     """Resample a uint8 array (3, H, W)."""
     if pixels.shape[1:] == (size, size) and not str(fit).startswith("timm:"):
-        return Picture(pixels, enlarged=False)
-    return square(Image.fromarray(pixels.transpose(1, 2, 0)), size, fit)
+        return Picture(pixels, enlarged=False, identity=identity_of(pixels.tobytes()))
+    return from_image(Image.fromarray(pixels.transpose(1, 2, 0)), size, fit)
 
 
 def square(image: Image.Image, size: int, fit: str | None = None) -> Picture:

@@ -88,7 +88,8 @@ def load_public(
         key=f"{data_folder().resolve()} {name} {wanted} {fit}",
     )
     classes = list(getattr(parts[0], "classes", map(str, range(labels.max() + 1))))
-    images = Images(stored.pixels, torch.from_numpy(labels).long(), classes, name=name)
+    numbers = torch.from_numpy(labels).long()
+    images = Images(stored.pixels, numbers, classes, name=name, identities=stored.identities)
     return images, stored.enlarged
 
 
@@ -166,7 +167,14 @@ def load_listed(
     stored = store.decode_all(decode, enumerate(paths), len(paths), side, f"{stamps} {protocol}")
     classes, labels = np.unique([label for _, label in listing], return_inverse=True)
     relative = [path.relative_to(root).as_posix() for path in paths]
-    images = Images(stored.pixels, torch.tensor(labels), classes.tolist(), relative, name=name)
+    images = Images(
+        stored.pixels,
+        torch.tensor(labels),
+        classes.tolist(),
+        relative,
+        name=name,
+        identities=stored.identities,
+    )
     return images, stored.enlarged
 
 

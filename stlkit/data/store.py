@@ -37,6 +37,7 @@ class Stored(NamedTuple):
     pixels: Tensor
     left_out: dict[int, str]  # the reason, by place
     enlarged: int
+    identities: np.ndarray
 
 
 def decode_all(
@@ -82,7 +83,8 @@ def decode_all(
 
 
 def _stored(file: IO[bytes], size: int, facts: dict[str, Any]) -> Stored:
-    return Stored(_as_tensor(file, size), dict(facts["left_out"]), facts["enlarged"])
+    identities = np.array(facts["identities"], np.int64)
+    return Stored(_as_tensor(file, size), dict(facts["left_out"]), facts["enlarged"], identities)
 
 
 def _using_the_cache() -> AbstractContextManager[None]:
@@ -155,7 +157,7 @@ def _fill(
 ) -> dict[str, Any]:
     """Write the pixels, and return what else there is to know, as the cache's JSON has it."""
     row = 3 * size**2
-    left_out, kept, enlarged = {}, [], 0
+    left_out, kept, enlarged = {}, {}, 0
     with progress_bar(total=count, desc="decoding", delay=3) as bar:
         for place, result in _in_parallel(decode, items):
             if isinstance(result, str):
@@ -164,7 +166,7 @@ def _fill(
                 file.seek(place * row)
                 file.write(result.pixels.tobytes())
                 enlarged += result.enlarged
-                kept.append(place)
+                kept[place] = result.identity
             bar.update()
     for target, place in enumerate(sorted(kept)):  # close the gaps
         if target != place:
@@ -173,7 +175,8 @@ def _fill(
             file.seek(target * row)
             file.write(content)
     file.truncate(len(kept) * row)
-    return {"left_out": [*left_out.items()], "enlarged": enlarged}
+    identities = [kept[place] for place in sorted(kept)]
+    return {"left_out": [*left_out.items()], "enlarged": enlarged, "identities": identities}
 
 
 def _as_tensor(file: IO[bytes], size: int) -> Tensor:

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 
 from stlkit.console import note, warn
 from stlkit.data import Images
-from stlkit.data.images import held_out_part, identities, some, summarise
+from stlkit.data.images import held_out_part, pixel_hashes, some, summarise
 from stlkit.data.load import held_out_split, load_as
 from stlkit.data.pictures import Reading
 from stlkit.errors import InputError
@@ -50,7 +50,7 @@ def fitted_and_held_out(
                 run._checkpoint.given_size, replace(readings[name], fit=run._reading.fit)
             )
         seen.append(
-            run._saw(test) | np.isin(identities(test), identities(whole))
+            run._saw(test) | np.isin(pixel_hashes(test), pixel_hashes(whole))
             if test
             else _saw(run, whole)
         )

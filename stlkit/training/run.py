@@ -15,8 +15,8 @@ from stlkit.data import Images
 from stlkit.data.images import (
     UNLABELLED,
     float_batches,
-    identities,
     numbered_labels,
+    pixel_hashes,
     require_same_levels,
     resized,
 )
@@ -197,7 +197,7 @@ class Run:
         stored = self._checkpoint
         if not (stored.given_size and stored.step):
             return np.zeros(len(images), bool)
-        return np.isin(identities(resized(images, stored.given_size)), stored.evidence["seen"])
+        return np.isin(pixel_hashes(resized(images, stored.given_size)), stored.evidence["seen"])
 
     def _domains_of(self, like: Images) -> Tensor:
         """The labels as training numbered them."""

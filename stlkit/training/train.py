@@ -17,7 +17,7 @@ import torch
 from stlkit import devices, processes
 from stlkit.console import note, warn
 from stlkit.data import Images, load_images
-from stlkit.data.images import identities, resized, summarise, with_domains
+from stlkit.data.images import pixel_hashes, resized, summarise, with_domains
 from stlkit.data.load import described
 from stlkit.data.pictures import CHOICES
 from stlkit.errors import InputError, TrainingError, unknown
@@ -138,7 +138,7 @@ def train(
         model.encoder.load_state_dict(source.model.encoder.state_dict())
 
     record = Checkpoint(settings, data, reading=images.reading, classes=images.classes)
-    record.given_size, record.evidence["seen"] = loaded.size, torch.from_numpy(identities(loaded))
+    record.given_size, record.evidence["seen"] = loaded.size, torch.from_numpy(pixel_hashes(loaded))
     if isinstance(settings.encoder, Own):
         record.start = settings.encoder.value.state_dict()
     if folder:
