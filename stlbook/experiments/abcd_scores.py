@@ -133,7 +133,7 @@ def _invariance(subject: Subject) -> Metrics:
     invariance = {}
     # Further distances show how much of the ranking is the distance's doing.
     distances = [usual_distance(subject.job.profile), "simclr"]
-    if run.settings.size >= 64 and subject.job.profile not in EMBEDDED:  # as the paper measures
+    if subject.job.profile not in EMBEDDED:
         distances.append("vgg16")
     for distance in dict.fromkeys(distances):
         table = measure_invariance(run, test, distance)

@@ -123,6 +123,13 @@ def _on_equal_terms(model: Model, *lengths: float) -> list[Model]:
     return [replace(same, label=f"{model.label} × {times:g}", length=times) for times in lengths]
 
 
+def _autoencoder(width: int, steps: int) -> Model:
+    """With batch norm in its encoder, it gets as far as colour within minutes."""
+    overrides = {"encoder": "small", "learning_rate": 3e-3, "content_width": width, "steps": steps}
+    return Model(f"code of {width}, {steps:,} steps", "autoencoder", overrides)
+
+
+_COURSE = [_autoencoder(width, steps) for width in (64, 16) for steps in (300, 1500, 9000)]
 _VARIANTS = [
     ABCD,
     Model("random negatives", overrides={"negatives": "random"}),
@@ -145,6 +152,13 @@ EXPERIMENTS = {
     "abcd-1-64px": replace(
         table(Model("autoencoder, 64 px", "autoencoder", {"size": 64})),
         records="abcd-1-64px",
+        scores=[INVARIANCE],
+        select=_studied_images,
+    ),
+    "abcd-1-course": replace(
+        table(*seeded(*_COURSE)),
+        records="abcd-1-course",
+        prefix="abcd-1-course",
         scores=[INVARIANCE],
         select=_studied_images,
     ),
@@ -292,6 +306,10 @@ _TILTED = Model(
 )
 _SIMCLR = Model("SimCLR", "simclr", length=0.75)  # as many steps as the others, at quick
 _WITHOUT_MATCHING = [UNTRAINED, _PRETRAINED[0], _SIMCLR, ABCD]
+_RANDOM_NEGATIVES = Model(
+    "chained positives, random negatives", overrides=CHAINED.overrides | {"negatives": "random"}
+)
+_ONE_CHANGE_EACH = [CHAINED, _RANDOM_NEGATIVES]
 _ON_NEW_CARS = _table("abcd-matched", seeded(MATCHED), NEW_DOMAINS, "cars3d", _new_domains)
 _ON_A_GPU = replace(table(ABCD, UNTRAINED), records="gpu-abcd", prefix="gpu-abcd")
 EXPERIMENTS |= {
@@ -310,6 +328,7 @@ EXPERIMENTS |= {
         "abcd-turntable", [UNTRAINED, *_ON_REAL_OBJECTS[:2]], TURNTABLE, "coil20_64"
     ),
     "hands": _hands("hands", [*seeded(*_TWO_MATCHINGS), *_WITHOUT_MATCHING], lambda same: same),
+    "hands-controls": _hands("hands-controls", seeded(*_ONE_CHANGE_EACH), lambda same: same),
     "hands-missing": _hands(
         "hands-missing", [*seeded(*_TWO_MATCHINGS, _TILTED), CHAINED], _thinned
     ),
