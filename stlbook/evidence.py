@@ -10,10 +10,11 @@ from stlbook import experiments, ledger
 from stlbook.experiments import EXPERIMENTS
 from stlbook.tables import ROWS, as_in_the_paper
 from stlkit.console import counted
+from stlkit.data.catalogue import locate, source_name
 from stlkit.errors import InputError
 from stlkit.results import records_in
 from stlkit.results.paired import Records
-from stlkit.storage import RESULTS, locate, source_name
+from stlkit.storage import RESULTS
 
 _USUAL_FOLDER = "runs/records"
 

@@ -15,9 +15,10 @@ from stlbook.experiments.stl_tables import PRETRAINING_COPY, TRANSFER_COPIES
 from stlbook.recording import new_record, save_record
 from stlkit import devices
 from stlkit.console import duration, note
+from stlkit.data.catalogue import ARCHIVE_SUFFIXES
 from stlkit.errors import InputError, TrainingError
 from stlkit.results import read_record
-from stlkit.storage import ARCHIVE_SUFFIXES, data_folder
+from stlkit.storage import data_folder
 
 # In the order of their value.
 ITEMS = [

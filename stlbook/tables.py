@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from stlkit.data.catalogue import paper_name
 from stlkit.results import over_seeds, paper_table, scores_table, transfer_table
 from stlkit.results.paired import Records
-from stlkit.storage import paper_name
 from stlkit.transforms import STUDIED
 
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stlkit.console import duration
+from stlkit.data.catalogue import locate
 from stlkit.errors import InputError, unknown
 from stlkit.settings import MANNER, PROFILES
-from stlkit.storage import SHIPPED_WEIGHTS, atomic_write, check_format, locate
+from stlkit.storage import SHIPPED_WEIGHTS, atomic_write, check_format
 
 # After each operation, a thread spins while it waits for the next: by default for many
 # milliseconds. On a shared core it then takes the time of the very thread that it waits for.

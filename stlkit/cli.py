@@ -10,9 +10,9 @@ from typing import Any
 
 from stlkit import __version__
 from stlkit.chapter import parse_value, share_cores
+from stlkit.data.catalogue import locate, source_name
 from stlkit.errors import InputError, TrainingError
 from stlkit.settings import PROFILES
-from stlkit.storage import locate, source_name
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -16,7 +16,9 @@ import pandas as pd
 import seaborn as sns
 import torch
 from IPython.display import display
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from sklearn.metrics import pairwise_distances
 from torch import Tensor
 
@@ -159,13 +161,20 @@ def _figure(history: pd.DataFrame) -> Figure:
     figure, (losses, ranks) = plt.subplots(1, 2, width_ratios=(3, 2))
     thinned = slice(None, None, 1 + len(history) // _MOST_POINTS)
     smooth = history.rolling(1 + len(history) // 40, center=True, min_periods=1).mean()
-    for name in history.columns.drop(["loss", "spread"]):
-        axes, colour = (ranks, COLOURS["loss"]) if name == "rank" else (losses, COLOURS.get(name))
-        (line,) = axes.plot(smooth[name].iloc[thinned], color=colour, label=name)
+
+    def plot(axes: Axes, name: str, colour: str | None) -> Line2D:
+        (line,) = axes.plot(smooth[name].iloc[thinned], color=colour)
         axes.plot(history[name].iloc[thinned], color=line.get_color(), alpha=0.2, linewidth=0.6)
+        return line
+
+    terms = history.columns.drop(["loss", "rank", "spread"])
+    lines = [plot(losses, name, COLOURS.get(name)) for name in terms]
+    plot(ranks, "rank", COLOURS["loss"])
     losses.set(xlabel="step", ylabel="loss term")
     ranks.set(xlabel="step", ylabel="effective rank", ylim=0)
-    losses.legend()
+    legend = losses.legend(lines, ["term"] * len(lines))
+    for text, name in zip(legend.get_texts(), terms):  # a name may have $ or start with _
+        text.set(text=name, parse_math=False)
     return figure
 
 
@@ -207,7 +216,8 @@ def code_maps(codes: Mapping[str, Codes], columns: int, seed: int = 0) -> Figure
         axes.axis("on")
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="0.85")
-        axes.set_title(f"{title}\ntype accuracy {score_codes(each, seed=seed)['type']:.0%}")
+        accuracy = score_codes(each, seed=seed)["type"]
+        axes.set_title(f"{title}\ntype accuracy {accuracy:.0%}", parse_math=False)
     handles = figure.axes[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=5, markerscale=2.5)
     return figure
@@ -223,10 +233,9 @@ def intensity_figure(codes: Mapping[str, Codes], seed: int = 0) -> Figure:
             axes.plot(ends, ends, color="0.8", zorder=0)
             axes.scatter(truth, read, 3, COLOURS[kind], linewidth=0)
             rho = pd.Series(truth).corr(pd.Series(read), "spearman")
-            axes.set(
-                title=f"{kind}\n" * (axes in grid[0]) + f"ρ = {rho:.2f}", xticks=ends, yticks=[]
-            )
-        row[0].set_ylabel(name)
+            heading = f"{kind}\n" if axes in grid[0] else ""
+            axes.set(title=f"{heading}ρ = {rho:.2f}", xticks=ends, yticks=[])
+        row[0].set_ylabel(name, parse_math=False)
     figure.supxlabel("the true intensity", size=10)
     figure.supylabel("the intensity read from the code", size=10)
     return figure

@@ -7,6 +7,7 @@ import errno
 import mmap
 import os
 import re
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,8 +22,11 @@ from stlkit.errors import InputError
 RESULTS = Path(__file__).parent / "results"
 SHIPPED_WEIGHTS = RESULTS / "weights"
 _REMEDIES = {
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space. "),
-    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Check the permissions. "),
+    errno.ENOSPC: "Free some space. ",
+    errno.EDQUOT: "Free some space. ",
+    errno.EACCES: "Check the permissions. ",
+    errno.EPERM: "Check the permissions. ",
+    errno.EROFS: "Check the permissions. ",
     errno.ENOENT: "The folder has been deleted, moved or unmounted. ",
 }
 
@@ -47,11 +51,6 @@ def is_on_drive(path: Path) -> bool:
     return bool({"MyDrive", "My Drive", "Shareddrives"} & set(path.resolve().parts))
 
 
-def official_folder() -> Path:
-    """Where the transfer sets are unpacked, clear of any folders of the user's by their names."""
-    return data_folder() / "official"
-
-
 @contextmanager
 def explained(action: str, otherwise: str, kind: type[Exception] = InputError) -> Iterator[None]:
     """Turn what the file system refuses into an error with its cause and that cause's remedy."""
@@ -64,10 +63,13 @@ def explained(action: str, otherwise: str, kind: type[Exception] = InputError) -
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the name `path` only once all of it is on disk."""
-    partial = path.with_name(path.name + ".partial")
+    """Open a file that takes the name `path` only once all of it is on disk.
+
+    Until then it is STEM.RANDOM.SUFFIX.partial, so that two jobs never write into one file.
+    """
+    partial = path.with_name(f"{path.stem[:50]}.{secrets.token_hex(4)}{path.suffix}.partial")
     try:
-        with partial.open("w+b") as file:
+        with partial.open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -89,7 +91,8 @@ class Output:
 
     def check(self, path: str | os.PathLike[str]) -> Path:
         """Refuse a file that could not be written, before any time is spent on its contents."""
-        target, endings = Path(path).expanduser(), ", ".join(self.marks)
+        target = Path(path).expanduser()
+        endings = ", ".join(self.marks)
         with explained(f"write {target}", "You can also choose another place."):
             if target.is_dir():
                 raise InputError(f"{target} is a folder. Name a file that ends in {endings}.")
@@ -135,74 +138,3 @@ def check_format(found: int, newest: int, path: Path) -> None:
             f"{path} has format version {found}, and this stlkit reads up to {newest}. "
             "Upgrade stlkit."
         )
-
-
-EMBEDDED_SETS = ("photos", "toys", "toy_trucks")
-PUBLIC_SETS = {"stl10": "STL10", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
-# Each name, and the STL paper's name for the set.
-LISTED_SETS = {
-    "food101": "Food",
-    "mit67": "MIT67",
-    "pets": "Pets",
-    "flowers102": "Flowers",
-    "caltech101": "Caltech101",
-    "stanford_cars": "Cars",
-    "aircraft": "Aircraft",
-    "dtd": "DTD",
-    "sun397": "SUN397",
-    "imagenet100": "ImageNet100",
-}
-NATIVE_SETS = ("cars3d", "smallnorb", "celeba", "edges2shoes", "sign_digits")
-ARCHIVE_SUFFIXES = (".tar.gz", ".tar.bz2", ".tar.xz", ".tgz", ".tar", ".zip")
-
-Source = str | os.PathLike[str]
-
-
-def locate(source: Source) -> str | Path:
-    """The name of a built-in set, or the path of a folder or archive."""
-    if not isinstance(source, str | os.PathLike) or source == "":
-        raise InputError(
-            f"A source is a name, a path, an array, a tensor or a torch Dataset; got "
-            f"{repr(source)[:80]}. For a DataLoader, pass its .dataset."
-        )
-    names = [*EMBEDDED_SETS, *PUBLIC_SETS, *NATIVE_SETS, *LISTED_SETS]
-    if isinstance(source, str) and source in names:
-        refuse_if_also_a_path(source, "a built-in set")
-        if source not in LISTED_SETS:  # a copy of one of those in STLKIT_DATA comes first
-            return source
-    stored = [data_folder() / f"{os.fspath(source)}{suffix}" for suffix in ("", *ARCHIVE_SUFFIXES)]
-    for path in (Path(source).expanduser(), *stored):
-        if path.exists():
-            return path
-    if isinstance(source, str) and source in names:
-        return source
-    raise InputError(
-        f"Found no folder or archive {os.fspath(source)!r}, in {Path.cwd()} or in {data_folder()} "
-        f"(which STLKIT_DATA sets). Pass a path that exists, or one of: "
-        f"{', '.join(names)}."
-    )
-
-
-def refuse_if_also_a_path(name: str, shipped: str) -> None:
-    if Path(name).exists():
-        raise InputError(
-            f"{name!r} is both {shipped} and a path in {Path.cwd()}. For yours, write './{name}'. "
-            "For the other, work in another folder."
-        )
-
-
-def source_name(source: str | Path) -> str:
-    """A located source's name, without folders or an archive's ending."""
-    if isinstance(source, str):
-        return source
-    name = source.resolve().name
-    suffix = next((suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix)), "")
-    return name[: len(name) - len(suffix)] or "images"
-
-
-def paper_name(name: str) -> str:
-    """The STL paper's name for a set or a part of it, such as dtd_subset; or else `name`."""
-    for known, printed in (PUBLIC_SETS | LISTED_SETS).items():
-        if name == known or name.startswith(f"{known}_"):
-            return printed
-    return name

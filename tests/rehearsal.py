@@ -1,7 +1,7 @@
 """A kernel's startup file, which puts a notebook on the stand-in for a GPU.
 
-`make test` runs the smoke book this way. A cell then fails if it mixes devices, or if it trains or
-convolves many images on the CPU.
+`make test` runs the smoke book this way. A cell then fails if it mixes devices, if it asks the
+device for float64, or if it trains or convolves many images on the CPU.
 """
 
 

@@ -1,7 +1,8 @@
 """A stand-in for a GPU: tensors that claim to be on "meta", and keep real values on the CPU.
 
-It is as strict as CUDA about mixing devices and about NumPy, and it lists whatever would make
-the host wait. So whole experiments can run on "another device" where there is none.
+It is as strict as CUDA about mixing devices and about NumPy, it has no float64, as Apple's MPS has
+none, and it lists whatever would make the host wait. So whole experiments can run on "another
+device" where there is none.
 """
 
 import sys
@@ -30,8 +31,14 @@ def _wait(what):
         waits.append(str(what))
 
 
+def _refuse_float64(dtype):
+    if dtype in (torch.float64, torch.complex128):
+        raise TypeError("This device has no float64. Move the tensor to the CPU first.")
+
+
 class Remote(torch.Tensor):
     def __new__(cls, held):
+        _refuse_float64(held.dtype)
         layout = {"strides": held.stride(), "storage_offset": held.storage_offset()}
         tensor = cls._make_wrapper_subclass(
             cls, held.shape, dtype=held.dtype, device=DEVICE, **layout
@@ -63,6 +70,7 @@ def _dispatch(function, args, kwargs):
     if not (was_remote or is_remote):
         return function(*args, **kwargs)
 
+    _refuse_float64(kwargs.get("dtype"))  # even on the way to the CPU
     kind = function.overloadpacket
     on_host = any(not isinstance(tensor, Remote) and tensor.ndim for tensor in tensors)
     may_mix = kind is aten.copy_ or (kind in _INDEXING and isinstance(args[0], Remote))

@@ -12,12 +12,12 @@ from stlbook.recording import rounded
 from stlkit import processes
 from stlkit.data import Images, load_images, load_train_and_test
 from stlkit.data.boxes import scenes_name
+from stlkit.data.catalogue import locate, source_name
 from stlkit.data.images import hold_out
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS
 from stlkit.profiles import choose_settings, keywords_of
 from stlkit.settings import MANNER, Settings
-from stlkit.storage import locate, source_name
 from stlkit.training import Run
 
 Record = dict[str, Any]

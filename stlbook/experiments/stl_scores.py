@@ -17,6 +17,7 @@ from stlkit import evaluation, processes
 from stlkit.audit.reporting import equivariance_error
 from stlkit.console import warn
 from stlkit.data import Images, Task, load_scenes, load_task
+from stlkit.data.catalogue import source_name
 from stlkit.data.factors import periods_of
 from stlkit.data.images import content_factors, some, summarise
 from stlkit.data.samplers import PLACE, PairBatches
@@ -27,7 +28,6 @@ from stlkit.evaluation.probes import sweep_penalties
 from stlkit.report import layer_table
 from stlkit.results.paired import packed
 from stlkit.stl_loss import partner
-from stlkit.storage import source_name
 from stlkit.training import Run, load_run
 from stlkit.transforms.sampling import unchanged
 

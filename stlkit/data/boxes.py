@@ -12,20 +12,20 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from stlkit.data.catalogue import (
+    Source,
+    locate,
+    official_folder,
+    refuse_if_also_a_path,
+    source_name,
+)
 from stlkit.data.files import open_files
 from stlkit.data.images import Summary
 from stlkit.data.load import load_images
 from stlkit.data.pictures import Unreadable, open_image
 from stlkit.data.public import DOWNLOAD_FAILURES
 from stlkit.errors import InputError
-from stlkit.storage import (
-    Source,
-    locate,
-    locked,
-    official_folder,
-    refuse_if_also_a_path,
-    source_name,
-)
+from stlkit.storage import locked
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),

@@ -15,13 +15,13 @@ import torch
 
 from stlkit.console import progress_bar
 from stlkit.data import pictures, store
+from stlkit.data.catalogue import source_name
 from stlkit.data.factors import read_factors
 from stlkit.data.files import CANNOT_READ, File, open_files
 from stlkit.data.images import SPLITS, UNLABELLED, Images, MissingSplit, split_name
 from stlkit.data.native import read_native
 from stlkit.data.pictures import Picture, Raw, Reading, Unreadable
 from stlkit.errors import InputError
-from stlkit.storage import source_name
 
 _PART_BYTES = 2**24
 _TO_CONVERT = {

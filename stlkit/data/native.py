@@ -19,12 +19,13 @@ import torch
 from PIL import Image, ImageFilter
 
 from stlkit.data import store
+from stlkit.data.catalogue import source_name
 from stlkit.data.files import MAX_FILE_BYTES, File, open_files
 from stlkit.data.images import Images, MissingSplit, split_name
 from stlkit.data.pictures import Picture, Unreadable, identity_of, open_image
 from stlkit.data.public import download
 from stlkit.errors import InputError
-from stlkit.storage import cache_folder, data_folder, downloads_folder, locked, source_name
+from stlkit.storage import cache_folder, data_folder, downloads_folder, locked
 
 
 def base_name(file: File) -> str:

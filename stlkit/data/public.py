@@ -16,17 +16,11 @@ import numpy as np
 import torch
 
 from stlkit.data import store
+from stlkit.data.catalogue import PUBLIC_SETS, official_folder
 from stlkit.data.images import Images, MissingSplit, split_name
 from stlkit.data.pictures import Picture, Reading, Unreadable, from_array, from_bytes
 from stlkit.errors import InputError
-from stlkit.storage import (
-    PUBLIC_SETS,
-    cache_folder,
-    data_folder,
-    downloads_folder,
-    locked,
-    official_folder,
-)
+from stlkit.storage import cache_folder, data_folder, downloads_folder, locked
 
 DOWNLOAD_FAILURES = (
     *(OSError, RuntimeError, EOFError, HTTPException),

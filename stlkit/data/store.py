@@ -72,7 +72,8 @@ def decode_all(
     with _using_the_cache(), locked(folder / f"{name}.lock"):  # of several processes, one decodes
         if stored := cached():
             return stored
-        raw.with_name(raw.name + ".partial").unlink(missing_ok=True)
+        for leftover in folder.glob(f"{name}.*.partial"):  # of a process that was killed
+            leftover.unlink()
         _require_disk(needed)
         with atomic_write(raw) as file:
             facts = _fill(file, decode, items, count, size)

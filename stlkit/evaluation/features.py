@@ -67,7 +67,7 @@ def dtype_of(network: Any) -> torch.dtype | None:
 
 
 def _require_no_sampling(network: Callable[[Tensor], Any], pixels: Tensor) -> None:
-    once, again = (_as_vectors(network(pixels.clone()), len(pixels)) for _ in range(2))
+    once, again = (_as_vectors(network(pixels.clone()), len(pixels)).cpu() for _ in range(2))
     if (once - again).double().norm() > 1e-3 * once.double().norm():
         raise InputError(
             "The encoder gives random features: two calls on the same images differ. Call eval() "

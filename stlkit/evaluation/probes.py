@@ -105,7 +105,7 @@ def fit_linear(
     # Features are strongly correlated, which slows L-BFGS down. So it works in coordinates in
     # which the objective curves about equally in every direction. The minimum is the same.
     inputs = _with_ones(features)
-    energies, axes = (t.to(inputs) for t in torch.linalg.eigh((inputs.T @ inputs).double()))
+    energies, axes = (t.to(inputs) for t in torch.linalg.eigh((inputs.T @ inputs).cpu().double()))
     scale = (energies.clamp(min=0) / start.shape[1] + 2 * strength).rsqrt()[:, None]
     # L-BFGS reads dozens of single numbers in each iteration, and on a GPU each would be a wait.
     inputs, variables = inputs @ axes, (axes.T @ start / scale).cpu().requires_grad_()
@@ -122,9 +122,9 @@ def fit_linear(
         optimizer.zero_grad()
         weights = scale * variables.to(scale.device)
         losses = F.cross_entropy(inputs @ weights, labels, reduction="none")
-        loss = losses.double().sum() + strength * weights.square().double().sum()
+        loss = losses.cpu().double().sum() + strength * weights.square().cpu().double().sum()
         loss.backward()
-        return loss.detach().cpu()
+        return loss.detach()
 
     optimizer.step(objective)
     return axes @ (scale * variables.detach().to(scale.device))
@@ -279,8 +279,6 @@ def sweep_penalties(
     loss. Weaker ones only overfit further, and their fits are by far the slowest.
     """
     device = device_of(encoder)
-    if device.type == "mps":  # it has no float64
-        device = torch.device("cpu")
     parts = labelled_features(encoder, task.train, task.validation, unseen(encoder, task.test))
     train, validation, test = (
         (torch.tensor(x, dtype=torch.float32).to(device), torch.tensor(y).to(device))

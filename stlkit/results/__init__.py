@@ -20,6 +20,8 @@ def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
         check_format(record["format"], FORMAT, path)
+        if "experiment" not in record:  # such as the scores that `stlkit evaluate` writes
+            raise KeyError("experiment")
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
         raise InputError(f"{path} is not a record of stlkit. Move it out of that folder.") from None
     return record

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from stlkit.data import Images
+from stlkit.data.catalogue import refuse_if_also_a_path
 from stlkit.data.images import (
     UNLABELLED,
     float_batches,
@@ -29,7 +30,7 @@ from stlkit.methods.rivals import ESSL, AugSelf, Explicit
 from stlkit.networks.backbones import MODULE, encoder_option
 from stlkit.profiles import options_of
 from stlkit.settings import Own, Settings, make_settings
-from stlkit.storage import SHIPPED_WEIGHTS, explained, refuse_if_also_a_path
+from stlkit.storage import SHIPPED_WEIGHTS, explained
 from stlkit.training.checkpoints import Checkpoint, RunFolder, read_checkpoint
 from stlkit.training.export import write_encoder, write_features
 from stlkit.training.identity import require_same_features

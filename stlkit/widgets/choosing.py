@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from stlkit.data import Images, load_images
+from stlkit.data.catalogue import locate
 from stlkit.data.images import MissingSplit, float_batches
 from stlkit.data.pictures import SUFFIXES, Unreadable, from_bytes
 from stlkit.errors import InputError
 from stlkit.plots import WHOLE_PHOTOS, example_photos
-from stlkit.storage import explained, locate
+from stlkit.storage import explained
 from stlkit.transforms.pairs import intensity_range, plain_name
 
 EXAMPLES = 6

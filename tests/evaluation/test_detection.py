@@ -76,7 +76,7 @@ def write_voc(root, name="dog"):
 
 
 def test_voc_joins_both_years_and_tests_on_2007():
-    write_voc(stlkit.storage.official_folder() / "VOCdevkit")
+    write_voc(stlkit.data.catalogue.official_folder() / "VOCdevkit")
     train, test = load_scenes("voc")
     (scene,) = test.items
     assert len(train) == 2 and scene.pixels().shape == (3, 10, 12)

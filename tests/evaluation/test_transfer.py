@@ -12,12 +12,12 @@ from torchvision import datasets
 
 import stlkit
 from stlkit.data import Task, load_task, public
+from stlkit.data.catalogue import official_folder
 from stlkit.errors import InputError
 from stlkit.evaluation import linear_transfer
 from stlkit.evaluation.probes import fit_linear, sweep_penalties
 from stlkit.results import paper_table
 from stlkit.results.paired import packed, paired_gap
-from stlkit.storage import official_folder
 
 
 def sklearn_fit(features, labels, strength):
@@ -199,7 +199,7 @@ def test_a_set_is_read_in_its_official_splits_with_table_10s_metric(name, monkey
     assert len({path for part in parts for path in part.paths}) == sum(map(len, parts))
     assert len(task.test) == 20
 
-    printed = paper_table("stl-10").set_index("dataset").loc[stlkit.storage.paper_name(name)]
+    printed = paper_table("stl-10").set_index("dataset").loc[stlkit.data.catalogue.paper_name(name)]
     assert task.per_class == (printed["metric"] == "mean_per_class")
     if name != "imagenet100":
         share = len(task.validation) / (len(task.train) + len(task.validation))

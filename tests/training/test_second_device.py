@@ -35,6 +35,30 @@ def test_the_stand_in_notices_what_a_gpu_would(waits):
         x + torch.ones(3)
 
 
+def test_the_stand_in_has_no_float64(waits):
+    x = torch.ones(3, device=DEVICE)
+    on_cpu = x.cpu().double()
+    for action in (x.double, lambda: x.sum(dtype=torch.double), lambda: on_cpu.to(DEVICE)):
+        with pytest.raises(TypeError, match="no float64"):
+            action()
+    assert on_cpu.sum() == 3
+
+
+def test_a_readers_module_is_scored_there(toys, waits):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 32), torch.nn.Flatten())
+    train, test = toys[:400:5].split(0.3)
+    task = stlkit.data.Task(train, test, test)
+
+    def scores():
+        transfer = evaluation.linear_transfer(module, task, strengths=2)
+        errors = stlkit.equivariance_error(module, test[:8])
+        return [stlkit.knn_probe(module, train, test), transfer.accuracy, errors["change"].mean()]
+
+    on_cpu = scores()
+    module.to(DEVICE)
+    assert scores() == pytest.approx(on_cpu, abs=0.02)
+
+
 @pytest.mark.parametrize(
     "method, overrides",
     [
