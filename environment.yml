@@ -15,8 +15,8 @@ dependencies:
   - matplotlib-base
   - pandas
   - papermill
-  - pooch
   - pycocotools
+  - requests
   - safetensors
   - scikit-image
   - scikit-learn

@@ -32,7 +32,9 @@ ITEMS = [
 ]
 _CARS_COPY = "cars3d_64"
 _ABSENT = 77  # the exit status of an item that cannot run here
-_SECONDS_TO_SAVE, _SECONDS_TO_BEGIN = 15, 10
+_OUTCOMES = {0: "done", _ABSENT: "left out"}
+_SECONDS_TO_SAVE = 15
+_SECONDS_TO_BEGIN = 10
 TESTS = Path(__file__).parents[1] / "tests" / "test_gpu.py"
 
 
@@ -46,7 +48,8 @@ def reproduce_gpu(
 ) -> None:
     if minutes is not None and not minutes > 0:
         raise InputError(f"--minutes must be more than 0; got {minutes}.")
-    began, folder = time.monotonic(), Path(data).expanduser().absolute() if data else data_folder()
+    began = time.monotonic()
+    folder = Path(data).expanduser().absolute() if data else data_folder()
     if data and not folder.is_dir():
         raise InputError(
             f"For gpu, --data is the folder that holds the sets, and {folder} is none. "
@@ -61,13 +64,14 @@ def reproduce_gpu(
     ]
     outcomes = {}
     for item in ITEMS:
-        copy, spent = _CARS_COPY if "abcd" in item else PRETRAINING_COPY, time.monotonic() - began
+        copy = _CARS_COPY if "abcd" in item else PRETRAINING_COPY
+        spent = time.monotonic() - began
         left = None if minutes is None else 60 * minutes - spent - _SECONDS_TO_SAVE
         command = _command(item, profile, out, overrides, copy if copies else None)
         if item.startswith("gpu") and copies and copy not in copies:
             outcomes[item] = f"waiting for {copy} in {folder}"
         elif dry_run:
-            outcomes[item] = "python " + " ".join(command)
+            outcomes[item] = "python -m " + " ".join(command)
         elif left is not None and left < _SECONDS_TO_BEGIN:
             outcomes[item] = "not begun, for lack of time"
         else:
@@ -80,8 +84,8 @@ def reproduce_gpu(
 
 def _command(item: str, profile: str, out: Path, overrides: Any, data: str | None) -> list[str]:
     if item == "tests":
-        return ["-m", "stlbook.gpu", str(out)]
-    command = ["-m", "stlkit", "reproduce", item, "--profile", profile, "--out", str(out)]
+        return ["stlbook.gpu", str(out)]
+    command = ["stlkit", "reproduce", item, "--profile", profile, "--out", str(out)]
     if item == "stl-1":  # a step takes as long on any images
         return [*command, "--data", "photos"]
     for name, value in overrides.items():
@@ -92,18 +96,27 @@ def _command(item: str, profile: str, out: Path, overrides: Any, data: str | Non
 def _run(command: list[str], folder: Path, seconds: float | None) -> str:
     """In a process of its own, a crash cannot take the later items, nor a hang outlast the time."""
     environment = dict(os.environ, STLKIT_DATA=str(folder), PYTHONUNBUFFERED="1")
+    if seconds is not None:
+        command = ["stlbook.deadline", str(seconds), *command]
+    began = time.monotonic()
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    process = subprocess.Popen([sys.executable, *command], env=environment)
+    process = subprocess.Popen([sys.executable, "-m", *command], env=environment)
     try:
-        return {0: "done", _ABSENT: "left out"}.get(process.wait(seconds), "FAILED")
-    except subprocess.TimeoutExpired:
-        return "stopped in time; the next call continues it"
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(seconds)
+    except (KeyboardInterrupt, SystemExit):
+        if sys.platform != "win32":  # there it would kill, and Ctrl-C has reached both processes
+            process.terminate()
+        raise
     finally:
-        process.terminate()  # training then saves
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_TO_SAVE - 3)
         process.kill()
         signal.signal(signal.SIGTERM, previous)
+    if process.returncode in _OUTCOMES:
+        return _OUTCOMES[process.returncode]
+    is_out_of_time = seconds is not None and time.monotonic() - began >= seconds
+    return "stopped in time; the next call continues it" if is_out_of_time else "FAILED"
 
 
 class _Recorder:

@@ -2,39 +2,79 @@
 
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from stlkit.console import counted, warn
 from stlkit.errors import InputError, unknown
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The device of that name. By default it is the best one that PyTorch can use."""
     name = name or os.environ.get("STLKIT_DEVICE")
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    present["cpu"] = True
-    usable = [kind for kind in present if present[kind]]
+    available = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    kinds = [kind for kind in available if available[kind]]
     try:
-        device = torch.device(name or usable[0])
+        device = torch.device(name or kinds[0])
     except RuntimeError:
-        raise unknown("device", name, usable) from None
-    if device.type not in usable:
-        raise InputError(f"PyTorch finds no {device.type} device. Use one of: {', '.join(usable)}.")
-    if device.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-        if index >= torch.cuda.device_count():
-            raise InputError(
-                f"There is no GPU number {index} among the {torch.cuda.device_count()} here. "
-                "Start at most one process per GPU."
-            )
-        return torch.device("cuda", index)
-    return device
+        raise unknown("device", name, kinds) from None
+    if device.type not in kinds:
+        raise InputError(f"PyTorch finds no {device.type} device. Use one of: {', '.join(kinds)}.")
+    if device.type != "cuda":
+        return device
+
+    gpu = _numbered(device)
+    if _has_kernels(gpu):
+        return gpu
+    problem = (
+        f"This build of PyTorch has no code for the {torch.cuda.get_device_name(gpu)}. "
+        "https://pytorch.org/get-started/locally/ lists the other builds."
+    )
+    if name:
+        raise InputError(f"{problem} Install one that has, or use the device 'cpu'.")
+    _warn_once(f"{problem} Going on with the CPU.")
+    return torch.device("cpu")
+
+
+_warn_once = cache(warn)
+
+
+def _numbered(gpu: torch.device) -> torch.device:
+    index = int(os.environ.get("LOCAL_RANK", 0)) if gpu.index is None else gpu.index
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no GPU number {index} among the {torch.cuda.device_count()} here. "
+            "Start at most one process per GPU."
+        )
+    return torch.device("cuda", index)
+
+
+def _has_kernels(gpu: torch.device) -> bool:
+    """PyTorch calls any card available, even one for which it was not compiled.
+
+    Code for sm_80 runs on compute capability 8.0 to 8.9, and code for compute_80 on any from 8.0.
+    """
+    targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not targets:  # a build for AMD's cards
+        return True
+    card = torch.cuda.get_device_capability(gpu)
+    return any(
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in targets
+    )
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -59,15 +99,17 @@ def describe_hardware(device: torch.device, precision: str = "fp32") -> str:
         return f"{describe_hardware(device)}, {precision}"
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    name = platform.processor() or platform.machine()
-    with suppress(OSError, IndexError):
-        name = (
-            Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
-        )
+    name = _processor()
     if device.type == "mps":
         return f"{name}, MPS"
-    threads = torch.get_num_threads()
-    return f"{name}, 1 thread" if threads == 1 else f"{name}, {threads} threads"
+    return f"{name}, {counted(torch.get_num_threads(), 'thread')}"
+
+
+def _processor() -> str:
+    with suppress(OSError):  # only Linux has this file
+        if model := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return model[1].strip()
+    return platform.processor() or platform.machine()
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
@@ -127,7 +169,8 @@ def keep_resident(pixels: Tensor, device: torch.device) -> Tensor:
 @contextmanager
 def fastest_convolutions() -> Iterator[None]:
     """Let cuDNN time its algorithms, which pays because every batch has one shape."""
-    previous, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    previous = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
     try:
         yield
     finally:

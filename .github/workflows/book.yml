@@ -16,7 +16,9 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.x"] # the oldest, and the newest
+        # The oldest, and the newest for which every dependency has a wheel. Not "3.x": onnxruntime
+        # follows a new Python months later.
+        python: ["3.11", "3.14"]
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7

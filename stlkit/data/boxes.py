@@ -19,13 +19,12 @@ from stlkit.data.catalogue import (
     refuse_if_also_a_path,
     source_name,
 )
+from stlkit.data.downloads import read_unpacked
 from stlkit.data.files import open_files
 from stlkit.data.images import Summary
 from stlkit.data.load import load_images
 from stlkit.data.pictures import Unreadable, open_image
-from stlkit.data.public import DOWNLOAD_FAILURES
 from stlkit.errors import InputError
-from stlkit.storage import locked
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
@@ -95,7 +94,11 @@ def load_scenes(source: Source) -> tuple[Scenes, Scenes]:
         refuse_if_also_a_path(str(source), "a built-in set")
     if source == "toys":
         return _toy_scenes("train"), _toy_scenes("test")
-    found = _fetch_voc() if source == "voc" else locate(source)
+    found: str | Path
+    if source == "voc":
+        found = read_unpacked("voc", official_folder(), _whole_voc)
+    else:
+        found = locate(source)
     if not isinstance(found, Path):
         raise InputError(f"{source} has no boxes. Use voc, toys, or a folder in VOC's layout.")
     name = scenes_name(source)
@@ -107,31 +110,15 @@ def scenes_name(source: Source) -> str:
     return str(source) if source in ("toys", "voc") else source_name(locate(source))
 
 
-def _fetch_voc() -> Path:
-    from torchvision.datasets import VOCDetection
-    from torchvision.datasets.voc import DATASET_YEAR_DICT
-
-    root = official_folder()
-    for key, year, part in [
-        ("2007", "2007", "trainval"),
-        ("2012", "2012", "trainval"),
-        ("2007-test", "2007", "test"),
-    ]:
-        listing = root / f"VOCdevkit/VOC{year}/ImageSets/Main/{part}.txt"
-        unfinished = root / f"voc-{key}.unfinished"  # the list is unpacked before the images
-        try:
-            with locked(root / "voc.lock"):  # of several processes, one downloads
-                if unfinished.exists() or not listing.exists():
-                    unfinished.touch()
-                    VOCDetection(str(root), year, part, download=True)
-                    unfinished.unlink()
-        except DOWNLOAD_FAILURES as error:
-            archive = DATASET_YEAR_DICT[key]
-            raise InputError(
-                f"Could not get voc: {error}\nDownload {archive['url']} by hand, save it as "
-                f"{root / archive['filename']}, and run again. STLKIT_DATA chooses that folder."
-            ) from None
-    return root / "VOCdevkit"
+def _whole_voc() -> Path:
+    """The folder of VOC 2007 and 2012, if it holds all that their lists name."""
+    home = official_folder() / "VOCdevkit"
+    for year, part in [("VOC2007", "trainval"), ("VOC2012", "trainval"), ("VOC2007", "test")]:
+        for name in (home / year / f"ImageSets/Main/{part}.txt").read_text().split():
+            for path in (f"JPEGImages/{name}.jpg", f"Annotations/{name}.xml"):
+                if not (home / year / path).exists():
+                    raise InputError(f"{home / year} lacks {path}, which {part}.txt names.")
+    return home
 
 
 def _read_voc(source: Path) -> tuple[list[Scene], list[Scene]]:
@@ -156,7 +143,10 @@ def _read_voc(source: Path) -> tuple[list[Scene], list[Scene]]:
             f"{source} lists {len(train)} training images. Expected five or more, in VOC's "
             "layout: ImageSets/Main/trainval.txt, JPEGImages/NAME.jpg and Annotations/NAME.xml."
         )
-    return (train, test) if test else ([s for n, s in enumerate(train) if n % 5 < 4], train[4::5])
+    if not test:
+        test = train[4::5]
+        del train[4::5]
+    return train, test
 
 
 def _scene(source: Path, contents: dict[str, bytes], root: str, name: str) -> Scene:
@@ -186,10 +176,13 @@ def _scene(source: Path, contents: dict[str, bytes], root: str, name: str) -> Sc
 
 def _toy_scenes(split: str, count: int = 32, side: int = 96) -> Scenes:
     """Two pictures of toys on a grey ground, each somewhere in its own half."""
-    toys, random, scenes = load_images("toys", split, 32), np.random.default_rng(0), []
+    toys = load_images("toys", split, 32)
+    random = np.random.default_rng(0)
+    scenes = []
     assert toys.labels is not None
     for rows in random.choice(len(toys), (count, 2)):
-        ground, boxes, content = Image.new("RGB", (side, side), "grey"), [], io.BytesIO()
+        ground = Image.new("RGB", (side, side), "grey")
+        boxes = []
         for half, row in enumerate(rows):
             size = int(random.integers(side // 4, side // 2))
             left = half * side // 2 + int(random.integers(side // 2 - size + 1))
@@ -197,6 +190,7 @@ def _toy_scenes(split: str, count: int = 32, side: int = 96) -> Scenes:
             toy = Image.fromarray(toys.pixels[row].permute(1, 2, 0).numpy())
             ground.paste(toy.resize((size, size)), (left, top))
             boxes.append([left, top, left + size, top + size])
+        content = io.BytesIO()
         ground.save(content, "PNG")
         easy = torch.zeros(2, dtype=torch.bool)
         scenes.append(

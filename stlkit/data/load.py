@@ -14,6 +14,7 @@ import pandas as pd
 from stlkit.console import warn
 from stlkit.data.arrays import IN_MEMORY, load_in_memory
 from stlkit.data.catalogue import LISTED_SETS, NATIVE_SETS, Source, locate, paper_name
+from stlkit.data.downloads import fetch
 from stlkit.data.embedded import load_photos, load_toys, load_trucks
 from stlkit.data.factors import column_of, read_table
 from stlkit.data.folders import read_folder
@@ -25,7 +26,7 @@ from stlkit.data.images import (
     resized,
     split_name,
 )
-from stlkit.data.native import as_hands, fetch
+from stlkit.data.native import as_hands
 from stlkit.data.pictures import AS_IT_COMES, Reading
 from stlkit.data.public import load_listed, load_public
 from stlkit.errors import InputError

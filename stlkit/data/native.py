@@ -23,9 +23,7 @@ from stlkit.data.catalogue import source_name
 from stlkit.data.files import MAX_FILE_BYTES, File, open_files
 from stlkit.data.images import Images, MissingSplit, split_name
 from stlkit.data.pictures import Picture, Unreadable, identity_of, open_image
-from stlkit.data.public import download
 from stlkit.errors import InputError
-from stlkit.storage import cache_folder, data_folder, downloads_folder, locked
 
 
 def base_name(file: File) -> str:
@@ -91,7 +89,8 @@ def _read_cars3d(
 
     def views() -> Iterator[tuple[int, np.ndarray]]:
         for file in used:
-            array, car = _car_array(source, file), names.index(base_name(file).removesuffix(".mat"))
+            array = _car_array(source, file)
+            car = names.index(base_name(file).removesuffix(".mat"))
             for pose, (elevation, azimuth) in enumerate(_POSES):
                 yield car * len(_POSES) + pose, array[:, :, :, azimuth, elevation]
 
@@ -130,15 +129,16 @@ def _car_array(source: Path, file: File) -> np.ndarray:
     return array
 
 
-HALVES = ("5x46789x9x18x6x2x96x96-training", "5x01235x9x18x6x2x96x96-testing")
-FILES = [f"smallnorb-{half}-{part}.mat" for half in HALVES for part in ("dat", "cat", "info")]
+_NORB_HALVES = ("5x46789x9x18x6x2x96x96-training", "5x01235x9x18x6x2x96x96-testing")
+_NORB_PARTS = ("dat", "cat", "info")  # the images, their categories, and the other factors
+NORB_FILES = [f"smallnorb-{half}-{part}.mat" for half in _NORB_HALVES for part in _NORB_PARTS]
 _CATEGORIES = ("animal", "human", "airplane", "truck", "car")
 _MAGIC: dict[int, np.dtype] = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
 _ROW_SHAPES = {"dat": (2, 96, 96), "cat": (), "info": (4,)}
 
 
 def _is_smallnorb(files: list[File]) -> bool:
-    return any(base_name(file).removesuffix(".gz") in FILES for file in files)
+    return any(base_name(file).removesuffix(".gz") in NORB_FILES for file in files)
 
 
 def _read_smallnorb(
@@ -148,14 +148,12 @@ def _read_smallnorb(
     if split_name(split) not in ("train", "all"):
         raise MissingSplit(source, split, [])
     found = {base_name(file).removesuffix(".gz"): file for file in files}
-    if missing := [name for name in FILES if name not in found]:
+    if missing := [name for name in NORB_FILES if name not in found]:
         raise InputError(f"{source} lacks {', '.join(missing)}. Add them, packed as .gz or not.")
-    used = [found[name] for name in FILES]
-    arrays = [_norb_array(source, file) for file in used]
-    for place, (file, array) in enumerate(zip(used, arrays)):
-        if len(array) != len(arrays[place // 3 * 3]):
-            raise damaged(source, file, "it has not as many rows as there are images")
-    category, info = np.concatenate(arrays[1::3]), np.concatenate(arrays[2::3])
+    used = [found[name] for name in NORB_FILES]
+    halves = [_norb_half(source, used[:3]), _norb_half(source, used[3:])]
+    category = np.concatenate([half["cat"] for half in halves])
+    info = np.concatenate([half["info"] for half in halves])
     if not (np.isin(category, range(5)).all() and np.isin(info[:, 0], range(10)).all()):
         raise InputError(
             f"The cat or info files in {source} are damaged: they name objects that SmallNORB "
@@ -164,7 +162,7 @@ def _read_smallnorb(
 
     stored = store.decode_all(
         lambda view: resampled(Image.fromarray(view), size, Image.Resampling.BICUBIC),
-        enumerate(pair[0] for half in arrays[0::3] for pair in half),
+        enumerate(pair[0] for half in halves for pair in half["dat"]),
         len(category),
         size,
         key=cache_key(source, used),
@@ -181,7 +179,16 @@ def _read_smallnorb(
     return images, stored.enlarged
 
 
-def _norb_array(source: Path, file: File) -> np.ndarray:
+def _norb_half(source: Path, files: list[File]) -> dict[str, np.ndarray]:
+    arrays = {}
+    for part, file in zip(_NORB_PARTS, files):
+        arrays[part] = _norb_array(source, file, part)
+        if len(arrays[part]) != len(arrays["dat"]):
+            raise damaged(source, file, "it has not as many rows as there are images")
+    return arrays
+
+
+def _norb_array(source: Path, file: File, part: str) -> np.ndarray:
     """A magic number, the number of dimensions, at least three sizes, and then the values."""
     content = content_of(source, file)
     try:
@@ -192,25 +199,26 @@ def _norb_array(source: Path, file: File) -> np.ndarray:
             raise ValueError("it does not begin as a SmallNORB file does")
         shape = np.frombuffer(content, "<u4", rank, offset=8).tolist()
         values = np.frombuffer(content, _MAGIC[magic], offset=8 + 4 * max(3, rank))
-        part = re.split(r"[-.]", base_name(file))[3]
-        fitting = tuple(shape[1:]) == _ROW_SHAPES[part] and (values.itemsize == 1) == (
-            part == "dat"
-        )
-        if not fitting or len(values) != math.prod(shape):
+        dtype = "u1" if part == "dat" else "<i4"
+        is_expected = tuple(shape[1:]) == _ROW_SHAPES[part] and values.dtype == dtype
+        if not is_expected or len(values) != math.prod(shape):
             raise ValueError(f"it holds {len(values):,} values, and declares the shape {shape}")
     except (ValueError, OSError, EOFError, zlib.error) as error:
         raise damaged(source, file, error) from None
     return values.reshape(shape)
 
 
-IDENTITIES, PARTITION, FACES = "identity_CelebA.txt", "list_eval_partition.txt", "img_align_celeba"
+CELEBA_IDENTITIES = "identity_CelebA.txt"
+CELEBA_PARTITION = "list_eval_partition.txt"
+CELEBA_FACES = "img_align_celeba"
 _SPLITS = ["train", "val", "test"]
 _LEAST_TO_TRAIN = 20  # pictures of a person
-_FACE_SHAPE, _CENTRE = (178, 218), (25, 45, 153, 173)
+_FACE_SHAPE = (178, 218)
+_CENTRE = (25, 45, 153, 173)
 
 
 def _is_celeba(files: list[File]) -> bool:
-    return any(base_name(file) == IDENTITIES for file in files)
+    return any(base_name(file) == CELEBA_IDENTITIES for file in files)
 
 
 def _read_celeba(
@@ -219,9 +227,9 @@ def _read_celeba(
     if split_name(split) not in _SPLITS:
         raise MissingSplit(source, split, _SPLITS)
     found = {base_name(file): file for file in files}
-    if PARTITION not in found:
-        raise InputError(f"{source} has {IDENTITIES} but not {PARTITION}. Add it.")
-    people, parts = (_table(source, found[name]) for name in (IDENTITIES, PARTITION))
+    if CELEBA_PARTITION not in found:
+        raise InputError(f"{source} has {CELEBA_IDENTITIES} but not {CELEBA_PARTITION}. Add it.")
+    people, parts = (_table(source, found[name]) for name in (CELEBA_IDENTITIES, CELEBA_PARTITION))
     names = sorted(name for name in people if parts.get(name) == _SPLITS.index(split_name(split)))
     if split_name(split) == "train":
         counts = Counter(people[name] for name in names)
@@ -237,13 +245,13 @@ def _read_celeba(
         return resampled(face, size, Image.Resampling.BILINEAR)
 
     with ExitStack() as opened:
-        if names[0] not in found and f"{FACES}.zip" in found and source.is_dir():
-            files = opened.enter_context(open_files(source / found[f"{FACES}.zip"].path))
+        if names[0] not in found and f"{CELEBA_FACES}.zip" in found and source.is_dir():
+            files = opened.enter_context(open_files(source / found[f"{CELEBA_FACES}.zip"].path))
             found = {base_name(file): file for file in files}
         if missing := [name for name in names if name not in found]:
             raise InputError(
                 f"{source} lacks {len(missing):,} of {len(names):,} images, such as {missing[0]}. "
-                f"Put {FACES}.zip, or the folder that it holds, beside {IDENTITIES}."
+                f"Put {CELEBA_FACES}.zip, or the folder that it holds, beside {CELEBA_IDENTITIES}."
             )
         place = {found[name].path: index for index, name in enumerate(names)}
         used = [file for file in files if file.path in place]
@@ -251,11 +259,10 @@ def _read_celeba(
         stored = store.decode_all(decode, items, len(used), size, key=cache_key(source, used))
 
     number = {person: label for label, person in enumerate(sorted(set(people.values())))}
-    labels, classes = torch.tensor([number[people[name]] for name in names]), [*map(str, number)]
     images = Images(
         stored.pixels,
-        labels,
-        classes,
+        torch.tensor([number[people[name]] for name in names]),
+        [str(person) for person in number],
         names,
         name=source_name(source),
         identities=stored.identities,
@@ -274,7 +281,8 @@ def _table(source: Path, file: File) -> dict[str, int]:
 
 
 _PAIR = re.compile(r"(?:.*/)?(train|val)/(\d+)_AB\.jpg")
-_PAIR_SHAPE, _HALVES = (512, 256), {"edges": (0, 0, 256, 256), "photo": (256, 0, 512, 256)}
+_PAIR_SHAPE = (512, 256)
+_PAIR_HALVES = {"edges": (0, 0, 256, 256), "photo": (256, 0, 512, 256)}
 
 
 def _is_edges2shoes(files: list[File]) -> bool:
@@ -300,23 +308,23 @@ def _read_edges2shoes(
 
     def decode(item: tuple[File, bytes, str]) -> Picture:
         file, content, half = item
-        image = photograph(source, file, content, _PAIR_SHAPE).crop(_HALVES[half])
+        image = photograph(source, file, content, _PAIR_SHAPE).crop(_PAIR_HALVES[half])
         if half == "edges":  # or lines of one pixel would fade when the picture shrinks
             image = image.convert("L").filter(ImageFilter.MinFilter(5))
         return resampled(image, size, Image.Resampling.BICUBIC)
 
-    items = (
-        (2 * place[file.path] + label, (file, content, half))
-        for file in used
-        for content in [content_of(source, file)]
-        for label, half in enumerate(_HALVES)
-    )
-    stored = store.decode_all(decode, items, 2 * len(used), size, key=cache_key(source, used))
-    matches = [parsed[file] for file in ordered for _ in _HALVES]
+    def halves() -> Iterator[tuple[int, tuple[File, bytes, str]]]:
+        for file in used:
+            content = content_of(source, file)
+            for label, half in enumerate(_PAIR_HALVES):
+                yield 2 * place[file.path] + label, (file, content, half)
+
+    stored = store.decode_all(decode, halves(), 2 * len(used), size, key=cache_key(source, used))
+    matches = [parsed[file] for file in ordered for _ in _PAIR_HALVES]
     images = Images(
         stored.pixels,
         torch.arange(2).repeat(len(used)),
-        list(_HALVES),
+        list(_PAIR_HALVES),
         [f"{match[1]}/{match[2]}_AB.jpg" for match in matches],
         pd.DataFrame({"shoe": [f"{match[1]} {match[2]}" for match in matches]}),
         name=source_name(source),
@@ -358,38 +366,3 @@ def as_hands(images: Images) -> Images:
         skipped=[],
         groups=[""] * (10 * len(starts)),
     )
-
-
-_SIGNS = "https://github.com/ardamavi/Sign-Language-Digits-Dataset"
-_NORB = "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/"
-ADDRESSES = {
-    "cars3d": ["http://www.scottreed.info/files/nips2015-analogy-data.tar.gz"],
-    "smallnorb": [f"{_NORB}{name}.gz" for name in FILES],
-    "edges2shoes": ["http://efrosgans.eecs.berkeley.edu/pix2pix/datasets/edges2shoes.tar.gz"],
-    "sign_digits": [f"{_SIGNS}/archive/refs/heads/master.tar.gz"],
-}
-_CELEBA = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
-
-
-def fetch(name: str) -> Path:
-    """The set's archive or folder within `STLKIT_DATA`, downloaded if need be."""
-    folder = data_folder() / name
-    if not folder.exists():
-        folder = downloads_folder() / name
-    if name == "celeba":
-        if not any(folder.rglob(IDENTITIES)):
-            raise InputError(
-                f"CelebA has terms to accept, so it must be fetched by hand, from {_CELEBA}. Put "
-                f"{FACES}.zip, {IDENTITIES} and {PARTITION} into {folder}. "
-                "STLKIT_DATA chooses that folder."
-            )
-        return folder
-    targets = {address: folder / address.rpartition("/")[2] for address in ADDRESSES[name]}
-    is_archive = len(targets) == 1
-    if is_archive and folder.is_dir() and any(path.is_dir() for path in folder.iterdir()):
-        return folder  # it was unpacked here
-    with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
-        for address, target in targets.items():
-            if not target.exists() and (is_archive or not target.with_suffix("").exists()):
-                download(name, [address], target)
-    return next(iter(targets.values())) if is_archive else folder

@@ -1,14 +1,9 @@
 """The STL paper's sets by name: STL-10, CIFAR, the transfer sets and ImageNet100."""
 
-import os
-import pickle
-import tarfile
-import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
-from http.client import HTTPException
-from itertools import chain
+from functools import partial
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -16,45 +11,12 @@ import numpy as np
 import torch
 
 from stlkit.data import store
-from stlkit.data.catalogue import PUBLIC_SETS, official_folder
+from stlkit.data.catalogue import PUBLIC_SETS, is_in_data_folder, official_folder
+from stlkit.data.downloads import DOWNLOADS, INCOMPLETE, read_unpacked
 from stlkit.data.images import Images, MissingSplit, split_name
 from stlkit.data.pictures import Picture, Reading, Unreadable, from_array, from_bytes
 from stlkit.errors import InputError
-from stlkit.storage import cache_folder, data_folder, downloads_folder, locked
-
-DOWNLOAD_FAILURES = (
-    *(OSError, RuntimeError, EOFError, HTTPException),
-    *(tarfile.TarError, zlib.error, pickle.UnpicklingError),
-)
-# PaddlePaddle's copies of the official archives, for when their own host is down.
-MIRRORS = {
-    "cifar10": ["https://dataset.bj.bcebos.com/cifar/cifar-10-python.tar.gz"],
-    "cifar100": ["https://dataset.bj.bcebos.com/cifar/cifar-100-python.tar.gz"],
-}
-
-
-def download(name: str, addresses: Sequence[str], target: Path, md5: str | None = None) -> None:
-    """From the first address that delivers it. A file that is there, and sound, is kept."""
-    import pooch
-
-    pooch.get_logger().setLevel("WARNING")  # the progress bar says as much
-    failures, fetch = [], pooch.HTTPDownloader(progressbar=True, timeout=60)
-    known = md5 and f"md5:{md5}"
-    for address in addresses:
-        try:
-            pooch.retrieve(address, known, target.name, target.parent, downloader=fetch)
-            with target.open("rb") as file:
-                if file.read(2) == b"\x1f\x8b":
-                    return
-            target.unlink()
-            raise OSError("the server sent something other than a gzip file")
-        except (OSError, ValueError) as error:
-            failures.append(f"{address}: {error}")
-    checksum = f" (its MD5 is {md5})" if md5 else ""
-    raise InputError(
-        f"Could not get {name}: {'; '.join(failures)}\nDownload {addresses[0]} by hand{checksum}, "
-        f"save it as {target}, and run again. STLKIT_DATA chooses that folder."
-    )
+from stlkit.storage import data_folder, downloads_folder
 
 
 def load_public(
@@ -67,12 +29,13 @@ def load_public(
     if name == "stl10":
         # The paper pretrains on the labelled and the unlabelled images together.
         splits = ["train", "unlabeled"] if wanted == "train" else ["test"]
-        parts = [_fetch(name, split=part) for part in splits]
+        parts = [_read_public(name, split=part) for part in splits]
         arrays = [part.data for part in parts]
         labels = np.concatenate([part.labels for part in parts])
     else:
-        parts = [_fetch(name, train=wanted == "train")]
-        arrays, labels = [parts[0].data.transpose(0, 3, 1, 2)], np.array(parts[0].targets)
+        parts = [_read_public(name, train=wanted == "train")]
+        arrays = [parts[0].data.transpose(0, 3, 1, 2)]
+        labels = np.array(parts[0].targets)
     side = size or arrays[0].shape[-1]
     stored = store.decode_all(
         lambda array: from_array(array, side, fit),
@@ -87,31 +50,22 @@ def load_public(
     return images, stored.enlarged
 
 
-def _fetch(name: str, **part: Any) -> Any:
-    from torchvision import datasets
-
-    reader, folder = getattr(datasets, PUBLIC_SETS[name]), data_folder()
-    with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
-        with suppress(*DOWNLOAD_FAILURES):  # torchvision checks the unpacked files
-            return reader(str(folder), **part)
-        archive = folder / reader.filename
-        if not archive.exists():
-            archive = downloads_folder() / reader.filename
-        download(name, [reader.url, *MIRRORS.get(name, [])], archive, reader.tgz_md5)
-        try:
-            datasets.utils.extract_archive(archive, folder)
-            return reader(str(folder), **part)
-        except DOWNLOAD_FAILURES as error:
-            raise InputError(
-                f"Could not unpack {archive} into {folder}: {error}\nFree some space, or set "
-                "STLKIT_DATA to another folder."
-            ) from None
+def _read_public(name: str, **part: Any) -> Any:
+    """torchvision's reader checks the unpacked files against their MD5s."""
+    root = data_folder()
+    is_here = (root / DOWNLOADS[name][0].name).exists()
+    archives = root if is_here else downloads_folder()
+    return read_unpacked(name, root, lambda: _dataset(PUBLIC_SETS[name], root, **part), archives)
 
 
 Listing = list[tuple[Path, str]]  # each file and the name of its class
 _CALTECH_PER_CLASS = 30
+# Two sets have no list of their files, so only a count shows that some are missing. The counts
+# are those of the paper's Table 10, and ImageNet has 50 validation images of each class.
+_CALTECH_COUNT = 8677
+_IMAGENET100_COUNTS = {"train": 126_689, "test": 5000}
 _WITH_VALIDATION = ("flowers102", "aircraft", "dtd")
-# What to do where torchvision has no download, or its download fails.
+# How each set is laid out.
 _BY_HAND = {
     "food101": "unpack food-101.tar.gz to food-101/",
     "mit67": "unpack indoorCVPR_09.tar to mit67/Images/, and put TrainImages.txt and "
@@ -134,22 +88,15 @@ def load_listed(
     name: str, split: str | None, size: int | None, reading: Reading
 ) -> tuple[Images, int]:
     """The images, and how many of them had to be enlarged."""
-    wanted, root = split_name(split), official_folder()
-    splits = ["train", *["val"] * (name in _WITH_VALIDATION), "test"]
+    wanted = split_name(split)
+    splits = ["train", "val", "test"] if name in _WITH_VALIDATION else ["train", "test"]
     if wanted not in splits:
         raise MissingSplit(name, split, splits)
-    try:
-        with locked(cache_folder() / f"{name}.lock"):  # of several processes, one downloads
-            listing = sorted(_READERS[name](root, wanted))
-        if not listing:
-            raise OSError("it has no images")
-        stamps = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path, _ in listing]
-    except (*DOWNLOAD_FAILURES, ValueError) as error:
-        raise InputError(
-            f"Could not get {name}: {error}\nTo fetch it by hand, go to {root} and "
-            f"{_BY_HAND[name]}. STLKIT_DATA chooses the folder above it."
-        ) from None
-    paths, side = [path for path, _ in listing], size or 96
+    root = data_folder() if is_in_data_folder(name) else official_folder()
+    listing = _fetch_listing(name, root, wanted)
+    paths = [path for path, _ in listing]
+    stamps = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+    side = size or 96
     protocol = replace(reading, fit=reading.fit or "centre", page=0, background="white")
 
     def decode(path: Path) -> Picture:
@@ -172,9 +119,39 @@ def load_listed(
     return images, stored.enlarged
 
 
-def _torchvision(reader: str, download: bool = True) -> Callable[[Path, str], Listing]:
+def _fetch_listing(name: str, root: Path, split: str) -> Listing:
+    read = partial(_whole_listing, name, root, split)
+    try:
+        if name in DOWNLOADS and root == official_folder():  # elsewhere, the files are not ours
+            return read_unpacked(name, root, read)
+        return read()
+    except InputError:
+        raise
+    except INCOMPLETE as error:
+        raise InputError(
+            f"Could not get {name}: {error}\nTo fetch it by hand, go to {root} and "
+            f"{_BY_HAND[name]}."
+        ) from None
+
+
+def _whole_listing(name: str, root: Path, split: str) -> Listing:
+    listing = sorted(_READERS[name](root, split))
+    if not listing:
+        raise OSError("it has no images")
+    for path, _ in listing:
+        if not path.exists():
+            raise OSError(f"{path} is missing")
+    return listing
+
+
+def _require_count(found: int, expected: int) -> None:
+    if found != expected:
+        raise OSError(f"it has {found:,} of {expected:,} images")
+
+
+def _torchvision(reader: str) -> Callable[[Path, str], Listing]:
     def read(root: Path, split: str) -> Listing:
-        data = _dataset(reader, root, split=split, download=download, loader=Path)
+        data = _dataset(reader, root, split=split, loader=Path)
         files = (data[index] for index in range(len(data)))
         if reader == "Flowers102":  # its makers give only numbers
             return [(path, f"{label + 1:03}") for path, label in files]
@@ -190,7 +167,6 @@ def _dataset(reader: str, root: Path, **options: Any) -> Any:
 
 
 def _pets(root: Path, split: str) -> Listing:
-    _dataset("OxfordIIITPet", root, download=True)
     home = root / "oxford-iiit-pet"
     lines = (home / "annotations" / ("test.txt" if split == "test" else "trainval.txt")).read_text()
     names = [line.split()[0] for line in lines.splitlines() if line.strip()]
@@ -199,11 +175,16 @@ def _pets(root: Path, split: str) -> Listing:
 
 def _caltech(root: Path, split: str) -> Listing:
     """It has no official split. Thirty images of each class, always the same, are for training."""
-    listing, random = [], np.random.RandomState(0)  # this generator's stream never changes
-    for name in _dataset("Caltech101", root, download=True).categories:
-        files = sorted((root / "caltech101" / "101_ObjectCategories" / name).glob("image_*.jpg"))
+    random = np.random.RandomState(0)  # this generator's stream never changes
+    home = root / "caltech101" / "101_ObjectCategories"
+    names = sorted({folder.name for folder in home.iterdir()} - {"BACKGROUND_Google"})
+    classes = {name: sorted((home / name).glob("image_*.jpg")) for name in names}
+    _require_count(sum(map(len, classes.values())), _CALTECH_COUNT)
+    listing = []
+    for name, files in classes.items():
         for_training = random.permutation(len(files)) < _CALTECH_PER_CLASS
-        listing += [(f, name) for f, is_ in zip(files, for_training) if is_ == (split == "train")]
+        chosen = for_training if split == "train" else ~for_training
+        listing += [(file, name) for file in compress(files, chosen)]
     return listing
 
 
@@ -225,8 +206,9 @@ def _imagenet100(root: Path, split: str) -> Listing:
     """The classes of Tian et al. (2020). ImageNet's validation images are the test split."""
     home = root / "imagenet" / ("train" if split == "train" else "val")
     classes = Path(__file__).with_name("imagenet100.txt").read_text().split()
-    files = [(entry, name) for name in classes for entry in os.scandir(home / name)]
-    return [(Path(f), name) for f, name in files if f.name.endswith(".JPEG") and f.name[0] != "."]
+    listing = [(file, name) for name in classes for file in (home / name).glob("[!.]*.JPEG")]
+    _require_count(len(listing), _IMAGENET100_COUNTS[split])
+    return listing
 
 
 _READERS = {
@@ -235,7 +217,7 @@ _READERS = {
     "pets": _pets,
     "flowers102": _torchvision("Flowers102"),
     "caltech101": _caltech,
-    "stanford_cars": _torchvision("StanfordCars", download=False),
+    "stanford_cars": _torchvision("StanfordCars"),
     "aircraft": _torchvision("FGVCAircraft"),
     "dtd": _torchvision("DTD"),
     "sun397": _sun397,

@@ -58,7 +58,8 @@ def decode_all(
 
     name = hashlib.sha256(f"{CACHE_FORMAT} {size} {key}".encode(errors="replace")).hexdigest()[:24]
     folder = cache_folder() / "images"
-    raw, manifest = folder / f"{name}.pixels", folder / f"{name}.json"
+    raw = folder / f"{name}.pixels"
+    manifest = folder / f"{name}.json"
 
     def cached() -> Stored | None:
         with suppress(OSError, ValueError, KeyError, RuntimeError), raw.open("rb") as file:

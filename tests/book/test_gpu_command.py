@@ -1,5 +1,6 @@
 """`stlkit reproduce gpu` on a CPU, and the ledger's rows for what it records."""
 
+import os
 import subprocess
 import sys
 
@@ -76,14 +77,19 @@ def test_a_failing_item_is_reported_and_one_that_overruns_is_stopped(tmp_path, m
     saves_when_asked = f"""
 import pathlib, signal, sys, time
 saved = pathlib.Path({str(tmp_path / "saved")!r})
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(saved.touch()))
-time.sleep(600)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(saved.touch() or 143))
+while True:
+    time.sleep(0.01)
 """
     programs = {"a": "raise SystemExit(1)", "b": "pass", "c": saves_when_asked, "d": "pass"}
     monkeypatch.setattr(gpu, "ITEMS", list(programs))
     monkeypatch.setattr(gpu, "_SECONDS_TO_SAVE", 4)
     monkeypatch.setattr(gpu, "_SECONDS_TO_BEGIN", 0)
-    monkeypatch.setattr(gpu, "_command", lambda item, *_: ["-c", programs[item]])
+    for item, program in programs.items():
+        (tmp_path / f"{item}.py").write_text(program)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(gpu, "_command", lambda item, *_: [item])
+    monkeypatch.setattr(subprocess.Popen, "terminate", subprocess.Popen.kill)  # as on Windows
     assert main(["reproduce", "gpu", "--profile", "smoke", "--minutes", "0.15"]) == 1
     output = capsys.readouterr()
     outcomes = [line.split()[1] for line in output.out.splitlines()[-4:]]

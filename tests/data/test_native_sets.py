@@ -13,6 +13,7 @@ from scipy.io import savemat
 
 import stlkit
 from stlkit.data import load_train_and_test, native
+from stlkit.data.downloads import DOWNLOADS, Download
 from stlkit.errors import InputError
 from stlkit.evaluation import content_codes, score_content
 from stlkit.storage import data_folder
@@ -49,7 +50,7 @@ def norb():
         views[:, 0] = shade
         info = np.array([[instance, 8, 34, 5], [instance, 0, 2, 1]], "<i4")
         arrays += [views, np.array([0, 4], "<i4"), info]
-    return {f"{n}.gz": gzip.compress(norb_file(a)) for n, a in zip(native.FILES, arrays)}
+    return {f"{n}.gz": gzip.compress(norb_file(a)) for n, a in zip(native.NORB_FILES, arrays)}
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +104,7 @@ def test_the_real_cars3d_files_give_the_pictures_of_the_jpeg_copy(real_data):
 
 
 def test_smallnorb_merges_its_halves_and_takes_the_first_camera(norb, tmp_path):
-    name = native.FILES[1]
+    name = native.NORB_FILES[1]
     files = {n: c for n, c in norb.items() if n != f"{name}.gz"}
     images = stlkit.load_images(
         write(tmp_path, files | {name: gzip.decompress(norb[f"{name}.gz"])})
@@ -211,7 +212,7 @@ def test_a_set_is_downloaded_once(request, server, tmp_path, monkeypatch, name, 
     files = request.getfixturevalue(fixture)
     source = write(tmp_path if name == "smallnorb" else tmp_path / "set.tar.gz", files)
     served = list(tmp_path.iterdir())
-    monkeypatch.setitem(native.ADDRESSES, name, [f"{server}/{path.name}" for path in served])
+    monkeypatch.setitem(DOWNLOADS, name, [Download(f"{server}/{p.name}", None) for p in served])
     expected = stlkit.load_images(source)
     assert torch.equal(stlkit.load_images(name).pixels, expected.pixels)
     for path in served:
@@ -221,10 +222,10 @@ def test_a_set_is_downloaded_once(request, server, tmp_path, monkeypatch, name, 
 
 @pytest.mark.parametrize("page", [None, b"<html>Moved</html>"])
 def test_a_dead_link_gives_a_manual_route_that_works(cars, server, tmp_path, monkeypatch, page):
-    monkeypatch.setitem(native.ADDRESSES, "cars3d", [f"{server}/cars.tar.gz"])
+    monkeypatch.setitem(DOWNLOADS, "cars3d", [Download(f"{server}/cars.tar.gz", None)])
     if page:
         (tmp_path / "cars.tar.gz").write_bytes(page)
-    with pytest.raises(InputError, match="Download http://127.0.0.1.* by hand") as error:
+    with pytest.raises(InputError, match="download http://127.0.0.1.* by hand") as error:
         stlkit.load_images("cars3d")
     target = data_folder() / "cars3d" / "cars.tar.gz"
     assert str(target) in str(error.value) and not list(target.parent.iterdir())

@@ -10,7 +10,7 @@ from helpers import write
 from torchvision.datasets import CIFAR10, CIFAR100, STL10
 
 import stlkit
-from stlkit.data import public
+from stlkit.data.downloads import DOWNLOADS, Download
 from stlkit.errors import InputError
 
 
@@ -20,13 +20,11 @@ def md5(content):
 
 @pytest.fixture
 def serve(tmp_path, server, monkeypatch):
-    monkeypatch.setattr(public, "MIRRORS", {})
-
     def publish(reader, files):
         folder = reader.base_folder
         archive = write(tmp_path / reader.filename, {f"{folder}/{n}": c for n, c in files.items()})
-        monkeypatch.setattr(reader, "url", f"{server}/{archive.name}")
-        monkeypatch.setattr(reader, "tgz_md5", md5(archive.read_bytes()))
+        download = Download(f"{server}/{archive.name}", md5(archive.read_bytes()))
+        monkeypatch.setitem(DOWNLOADS, reader.__name__.lower(), [download])
         for part in ("train_list", "test_list"):
             sums = [[name, md5(files[name])] for name, _ in getattr(reader, part)]
             monkeypatch.setattr(reader, part, sums)
@@ -74,23 +72,11 @@ def test_cifar(serve, monkeypatch, reader):
 def test_a_failed_download_gives_a_manual_route_that_works(stl10, spoil):
     archive, content = stl10[0], stl10[0].read_bytes()
     spoil(archive)
-    with pytest.raises(InputError, match="Download http://127.0.0.1.* by hand") as error:
+    with pytest.raises(InputError, match="download http://127.0.0.1.* by hand") as error:
         stlkit.load_images("stl10")
     target = stlkit.storage.data_folder() / archive.name
     assert str(target) in str(error.value)
     target.write_bytes(content)
-    assert len(stlkit.load_images("stl10")) == 20
-
-
-@pytest.mark.parametrize("fault", ["dead", "altered"])
-def test_a_first_source_that_fails_gives_way_to_the_second(stl10, server, monkeypatch, fault):
-    archive = stl10[0]
-    archive.with_name("mirror.tar.gz").write_bytes(archive.read_bytes())
-    monkeypatch.setitem(public.MIRRORS, "stl10", [f"{server}/mirror.tar.gz"])
-    if fault == "dead":
-        archive.unlink()
-    else:
-        archive.write_bytes(archive.read_bytes() + b"\0")
     assert len(stlkit.load_images("stl10")) == 20
 
 

@@ -10,7 +10,8 @@ from helpers import png, write
 
 import stlkit
 from stlkit.cli import main
-from stlkit.data import load_train_and_test, native
+from stlkit.data import load_train_and_test
+from stlkit.data.downloads import DOWNLOADS, Download
 from stlkit.errors import InputError
 from stlkit.evaluation import ContentCodes, content_codes, fill_labels, score_content
 from stlkit.methods.abcd import soft_matches
@@ -162,7 +163,7 @@ def test_the_hands_are_fetched_and_found_among_their_authors_folders(server, tmp
         tmp_path / "master.tar.gz",
         files | {"set/Examples/example_0.JPG": png(), "set/LICENSE": b"-"},
     )
-    monkeypatch.setitem(native.ADDRESSES, "sign_digits", [f"{server}/master.tar.gz"])
+    monkeypatch.setitem(DOWNLOADS, "sign_digits", [Download(f"{server}/master.tar.gz", None)])
     hands = stlkit.load_images("sign_digits", size=16)
     assert hands.labels.tolist() == [0] * 10 + [1] * 10 and hands.name == "sign_digits"
     assert hands.factors["digit"].tolist() == [*range(10)] * 2 and "IMG_1008" in hands.paths[10]

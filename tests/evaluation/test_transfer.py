@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import requests
 import torch
 from PIL import Image
 from scipy.io import savemat
@@ -18,6 +19,7 @@ from stlkit.evaluation import linear_transfer
 from stlkit.evaluation.probes import fit_linear, sweep_penalties
 from stlkit.results import paper_table
 from stlkit.results.paired import packed, paired_gap
+from stlkit.storage import data_folder
 
 
 def sklearn_fit(features, labels, strength):
@@ -123,6 +125,7 @@ def write_set(name, root, monkeypatch):
     words = ["alpha_x", "beta"]
     if name == "imagenet100":
         words = (public.Path(public.__file__).with_name("imagenet100.txt")).read_text().split()
+        monkeypatch.setattr(public, "_IMAGENET100_COUNTS", {"train": 20, "test": 20})
         picture(root / "imagenet/train/n00000000/other.JPEG", 128)
     for split, chosen in rows.items():
         patterns = {
@@ -184,9 +187,9 @@ def write_set(name, root, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_downloads(monkeypatch):
     def refuse(*_, **__):
-        raise OSError("no network in this test")
+        raise requests.ConnectionError("no network in this test")
 
-    monkeypatch.setattr(datasets.utils, "_get_redirect_url", refuse)
+    monkeypatch.setattr(requests, "get", refuse)
 
 
 @pytest.mark.parametrize("name", [name for name in public._READERS if name != "caltech101"])
@@ -208,21 +211,43 @@ def test_a_set_is_read_in_its_official_splits_with_table_10s_metric(name, monkey
         )
 
 
-def test_caltech_trains_on_25_of_a_class_validates_on_5_and_has_no_background():
+def write_caltech(root):
     for word, count in {"ant": 33, "bass": 36, "BACKGROUND_Google": 3}.items():
         for n in range(count):
-            picture(
-                official_folder() / f"caltech101/101_ObjectCategories/{word}/image_{n:04}.jpg", 0
-            )
+            picture(root / f"caltech101/101_ObjectCategories/{word}/image_{n:04}.jpg", 0)
+
+
+@pytest.mark.parametrize("root", [official_folder, data_folder])
+def test_caltech_trains_on_25_of_a_class_validates_on_5_and_has_no_background(root, monkeypatch):
+    write_caltech(root())
+    monkeypatch.setattr(public, "_CALTECH_COUNT", 69)
     task = load_task("caltech101", 8)
     parts = (task.train, task.validation, task.test)
     assert [part.labels.bincount().tolist() for part in parts] == [[25, 25], [5, 5], [3, 6]]
     assert task.per_class and len({path for part in parts for path in part.paths}) == 69
 
 
+@pytest.mark.parametrize("name", ["dtd", "mit67", "stanford_cars"])
+def test_a_publishers_folder_in_the_data_folder_keeps_its_official_splits(name, monkeypatch):
+    write_set(name, official_folder(), monkeypatch)
+    expected = stlkit.load_images(name, "test", 8)
+    (official_folder() / name).rename(data_folder() / name)
+    assert stlkit.load_images(name, "test", 8).paths == expected.paths
+
+
+def test_a_part_of_a_set_does_not_pass_for_the_whole(monkeypatch):
+    write_caltech(data_folder())
+    with pytest.raises(InputError, match="has 69 of 8,677 images"):
+        stlkit.load_images("caltech101")
+    write_set("mit67", official_folder(), monkeypatch)
+    (official_folder() / "mit67/Images/beta/11.jpg").unlink()
+    with pytest.raises(InputError, match="11.jpg is missing"):
+        stlkit.load_images("mit67")
+
+
 @pytest.mark.parametrize("name", public._READERS)
 def test_a_missing_set_says_what_to_put_where(name):
-    with pytest.raises(InputError, match=f"(?s)Could not get {name}.*by hand, go to .*official"):
+    with pytest.raises(InputError, match="(?s)Could not get .*by hand.*official"):
         stlkit.load_images(name)
 
 

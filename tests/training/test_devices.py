@@ -17,10 +17,40 @@ CPU = torch.device("cpu")
 def test_the_best_device_is_chosen(monkeypatch, cuda, mps, kind):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["gfx90a"])
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert devices.choose_device().type == kind
     with pytest.raises(InputError, match="no cuda device|no GPU number 1"):
         devices.choose_device("cuda:1")
+
+
+@pytest.mark.parametrize(
+    "capability, built_for, is_usable",
+    [
+        ((6, 1), "sm_75 sm_80 sm_120 compute_120", False),
+        ((7, 0), "sm_75 sm_80 sm_120 compute_120", False),
+        ((7, 5), "sm_75 sm_80 sm_120 compute_120", True),
+        ((8, 9), "sm_75 sm_80 sm_120 compute_120", True),
+        ((13, 0), "sm_75 sm_80 sm_120 compute_120", True),
+        ((12, 0), "sm_60 sm_90a", False),
+    ],
+)
+def test_a_card_that_pytorch_has_no_code_for_is_passed_over(
+    monkeypatch, capability, built_for, is_usable
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built_for.split)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: f"Card {capability}")
+    if is_usable:
+        assert devices.choose_device() == torch.device("cuda:0")
+        return
+    with pytest.warns(UserWarning, match="no code for the Card") as warned:
+        assert devices.choose_device() == devices.choose_device() == CPU
+    assert len(warned) == 1
+    with pytest.raises(InputError, match="no code for the Card"):
+        devices.choose_device("cuda")
 
 
 @pytest.mark.parametrize(

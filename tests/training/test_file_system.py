@@ -11,6 +11,7 @@ from helpers import png, write
 import stlkit
 from stlkit.data import files, pictures, store
 from stlkit.errors import InputError, TrainingError
+from stlkit.storage import atomic_write
 
 
 def failing(number):
@@ -76,3 +77,16 @@ def test_a_file_that_could_not_be_read_once_comes_back(cached, monkeypatch):
         locked.setattr(pictures, "from_bytes", lambda *_: pytest.fail("decoded again"))
         assert stlkit.load_images(cached, size=16).paths == ["b.png"]
     assert stlkit.load_images(cached, size=16).paths == ["a.png", "b.png"]
+
+
+def test_two_writers_of_one_file_leave_the_whole_of_one(tmp_path):
+    path = tmp_path / "step-1.safetensors"
+    with atomic_write(path) as slow:
+        slow.write(b"the slow")
+        slow.flush()
+        with atomic_write(path) as quick:
+            quick.write(b"the quick one's longer file")
+            assert len(list(tmp_path.glob("step-*.safetensors.partial"))) == 2
+        assert path.read_bytes() == b"the quick one's longer file"
+        slow.write(b" one's")
+    assert path.read_bytes() == b"the slow one's" and list(tmp_path.iterdir()) == [path]
