@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from stlkit.methods.method import Batch, Method
 from stlkit.methods.stl import STL
-from stlkit.networks.encoders import MEAN, STD, Encoder
+from stlkit.networks.encoders import MEAN, STD, FeatureEncoder
 from stlkit.stl_loss import Hypernetwork
 from stlkit.transforms import sampling
 from stlkit.transforms.operations import default_kernel_size
@@ -75,10 +75,10 @@ class _MatrixPerImage(nn.Module):
 def make_plain(model: Method) -> Method:
     """The model with PyTorch's own layout, and a d×d matrix per image for φ."""
     plain: Any = model
-    encoder: Encoder = model.encoder
+    encoder: FeatureEncoder = model.encoder
     plain.encoder = nn.Sequential(v2.Normalize(MEAN, STD), encoder.backbone)
     if isinstance(model, STL):
-        plain.phi = model.criterion.phi = _MatrixPerImage(plain.phi)
+        plain.phi = _MatrixPerImage(plain.phi)
     return model
 
 

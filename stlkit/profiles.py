@@ -6,7 +6,8 @@ from typing import Any
 from stlkit.console import warn
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS, Method, method_named, name_of
-from stlkit.methods.bases import BASES, Base
+from stlkit.methods.bases import BASES
+from stlkit.methods.presets import check_presets, preset_options
 from stlkit.networks.backbones import check_pretrained
 from stlkit.settings import (
     LOOP_OPTIONS,
@@ -22,39 +23,37 @@ from stlkit.settings import (
 
 __all__ = ["PROFILES", "choose_settings", "default_data"]
 
+_COMMON_OPTIONS = LOOP_OPTIONS | Method.shared_options()
+
 
 def default_data(profile: str, method: str = "stl") -> str:
     """The source that a profile trains a method on when it is given none."""
     kind = method.value if isinstance(method, Own) else METHODS.get(method, Method)
-    return values_at(profile, kind.scale)["data"]
+    return values_at(profile, kind.recipe)["data"]
 
 
 def choose_settings(
     method: str | type[Method], profile: str, preset: str | None = None, **overrides: Any
 ) -> Settings:
     """The settings that `train` starts from, before it fits the batch and length to the images."""
-    if profile not in PROFILES:
-        raise unknown("profile", profile, PROFILES)
     name = name_of(method)
     kind = method_named(name)
-    base = (name if name in BASES else str(overrides.get("base", "simclr"))) * kind.on_a_base
+    base = ""
+    if kind.on_a_base:
+        base = name if name in BASES else str(overrides.get("base", "simclr"))
     options = options_of(name, base)
-    taken = keywords_of(name, base)
-    for keyword in overrides.keys() - taken:
-        if keyword not in all_keywords():
-            raise unknown("setting", keyword, sorted(taken))
-        raise InputError(f"{name} has no use for {keyword}. It has: {', '.join(sorted(taken))}.")
-
-    recipe = values_at(profile, kind.scale, kind.recipe, BASES.get(base, Base).recipe)
+    recipe = _recipe(kind, base, profile)
+    _check_keywords(name, base, overrides)
     varied = _preset(name, profile, preset)
+    for key in (recipe | varied).keys() - options.keys() - _COMMON_OPTIONS.keys():
+        raise unknown(f"setting in the recipe or preset of {name}", key, sorted(options))
     if base not in ("", "simclr") and "projector" in varied and "projector" not in overrides:
         warn(
             f"The preset {preset!r} has SimCLR's projector, {varied['projector']}, and puts it in "
             f"place of the one that {base} has. To keep that, pass projector={recipe['projector']}."
         )
-    chosen = {**recipe, **varied, **_with_one_length(overrides)}
-    if base:
-        chosen["base"] = base
+
+    chosen = recipe | varied | _with_one_length(overrides)
     values = {}
     for key, option in options.items():
         values[key] = option.check(key, chosen.get(key, option.default))
@@ -63,6 +62,7 @@ def choose_settings(
     settings = make_settings({"method": name, "profile": profile, **values})
     check_pretrained(settings.encoder, settings.pretrained)
     kind.check(settings)
+    check_presets(kind, settings)
     return settings
 
 
@@ -75,6 +75,7 @@ def options_of(method: str, base: str) -> dict[str, Option]:
         if base not in BASES:
             raise unknown("base", base, BASES)
         options.update(BASES[base].options)
+    options.update(preset_options(kind))
     options.update(kind.options)
     return {
         name: option if isinstance(option, Option) else Option(option, storable)
@@ -93,6 +94,30 @@ def keywords_of(method: str, base: str = "simclr") -> set[str]:
 
 def all_keywords() -> Collection[str]:
     return {keyword for method in METHODS for keyword in keywords_of(method)}
+
+
+def _check_keywords(method: str, base: str, keywords: Collection[str]) -> None:
+    taken = keywords_of(method, base)
+    for keyword in set(keywords) - taken:
+        if keyword not in all_keywords():
+            raise unknown("setting", keyword, sorted(taken))
+        raise InputError(f"{method} has no use for {keyword}. It has: {', '.join(sorted(taken))}.")
+
+
+def _recipe(kind: type[Method], base: str, profile: str) -> dict[str, Any]:
+    """The profile's column of the method's recipe, and of its base's."""
+    values = values_at(profile, kind.recipe)
+    del values["data"]  # it is no setting
+    if base:
+        values |= values_at(profile, BASES[base].recipe) | {"base": base}
+    if base not in ("", "simclr") and "code_projector" in values:
+        values["code_projector"] = values["projector"]
+    # A cell that only repeats a usual default gives way to the default in a reader's `options`.
+    for name in kind.options.keys() & _COMMON_OPTIONS.keys() & values.keys():
+        is_readers = not isinstance(kind.options[name], Option)
+        if is_readers and values[name] == _COMMON_OPTIONS[name].default:
+            del values[name]
+    return values
 
 
 def _preset(method: str, profile: str, name: str | None) -> dict[str, Any]:

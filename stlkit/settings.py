@@ -136,7 +136,7 @@ MANNER = {
 }
 
 # A stored run may have these, and can be continued only if it left them at these values.
-RETIRED = {"group_size": 2, "composition_weight": 0}
+RETIRED = {"group_size": 2, "composition_weight": 0, "match_start": 0.2}
 
 # The defaults are the STL paper's, for STL-10.
 LOOP_OPTIONS = {
@@ -196,16 +196,14 @@ def differences(settings: Settings, stored: Settings) -> list[str]:
     ]
 
 
-# Settings in layers. "paper" applies to every profile, "small" to the three that run on a CPU, and
-# each other layer to the profile of its name. A later layer replaces what an earlier one set.
-Recipe = dict[str, dict[str, Any]]
+Recipe = dict[str, tuple[Any, ...]]  # for each setting, its value at each of the PROFILES
 
 
-def values_at(profile: str, *recipes: Recipe) -> dict[str, Any]:
-    """Within a layer, a later recipe wins."""
-    layers = ["paper", profile] if profile in ("colab", "paper") else ["paper", "small", profile]
-    values: dict[str, Any] = {}
-    for layer in layers:
-        for recipe in recipes:
-            values.update(recipe.get(layer, {}))
-    return values
+def values_at(profile: str, recipe: Recipe) -> dict[str, Any]:
+    """One column of the recipe."""
+    if profile not in PROFILES:
+        raise unknown("profile", profile, PROFILES)
+    for name, row in recipe.items():
+        is_row = isinstance(row, list | tuple) and len(row) == len(PROFILES)
+        _require(is_row, f"A recipe's {name}", f"a value for each of {PROFILES}", row)
+    return {name: row[PROFILES.index(profile)] for name, row in recipe.items()}

@@ -7,19 +7,11 @@ from torch import Tensor, nn
 
 from stlkit.errors import InputError
 from stlkit.losses import info_nce
+from stlkit.networks.mlp import mlp
 from stlkit.processes import gathered
 
 Terms = dict[str, Tensor]  # scalars by name
-Pairs = dict[str, tuple[Tensor, Tensor]]  # for each term, two sets that should agree row by row
-
-
-def mlp(inputs: int, widths: Sequence[int]) -> nn.Sequential:
-    """Linear layers without biases, with batch norm and ReLU after all but the last."""
-    layers: list[nn.Module] = []
-    for width in widths:
-        layers += [nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width), nn.ReLU(True)]
-        inputs = width
-    return nn.Sequential(*layers[:-2])
+Embeddings = dict[str, tuple[Tensor, Tensor]]  # for each term, two sets that should agree by row
 
 
 class Hypernetwork(nn.Module):
@@ -42,17 +34,60 @@ class Hypernetwork(nn.Module):
         """Of the code, and of the features."""
         return self.weight.shape[2], self.weight.shape[0]
 
-    def basis(self) -> Tensor:
-        """The matrices Wₖ, as (d, d, k)."""
-        return self.weight
-
 
 def partner(rows: Tensor) -> Tensor:
     """Swap rows 0 and 1, 2 and 3, and so on."""
     return rows.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
 
 
-class STLLoss(nn.Module):
+class STLHeads(nn.Module):
+    """What STL computes from features. `STLLoss` and the trainer's `STL` are both subclasses."""
+
+    g_inv: nn.Module
+    g_equi: nn.Module
+    g_trans: nn.Module
+    f_T: nn.Module
+    phi: nn.Module
+
+    def code(self, before: Tensor, after: Tensor) -> Tensor:
+        """The code u of the transformation between two views, from their features (Eq. 5)."""
+        return self.f_T(torch.cat([before, after], dim=1))
+
+    def codes(self, y1: Tensor, y2: Tensor) -> Tensor:
+        """The codes from the first view to the second, followed by those of the way back."""
+        return torch.cat([self.code(y1, y2), self.code(y2, y1)])
+
+    def move(self, code: Tensor, features: Tensor) -> Tensor:
+        """φ(u, y): the features after the transformation that `code` describes (Eq. 6)."""
+        return self.phi(code, features)
+
+    def pairs(self, y1: Tensor, y2: Tensor, codes: Tensor) -> Embeddings:
+        """What should agree. As in the authors' training, each call of a head has its own batch."""
+        y2_hat, y1_hat = self.move(partner(codes), torch.cat([y1, y2])).chunk(2)
+        real = torch.cat([self.g_equi(y1), self.g_equi(y2)])
+        predicted = torch.cat([self.g_equi(y1_hat), self.g_equi(y2_hat)])
+        return {
+            # Eq. 11: the two views of an image agree.
+            "inv": (self.g_inv(y1), self.g_inv(y2)),
+            # Eq. 12: the partner's code carries each view to the other.
+            "equi": (real, predicted),
+            # Eq. 13: partners have the same code.
+            "trans": (self.g_trans(codes[0::2]), self.g_trans(codes[1::2])),
+        }
+
+
+def contrast(pairs: Embeddings, temperature: float) -> Terms:
+    """Eq. 10, for each term. Under DDP, the negatives come from all processes."""
+    return {term: info_nce(*gathered(a, b), temperature) for term, (a, b) in pairs.items()}
+
+
+def with_total(terms: Terms, weights: dict[str, float]) -> Terms:
+    """Eq. 14: the terms, after their weighted sum, which is called "loss"."""
+    weighted = [weights[term] * value for term, value in terms.items()]
+    return {"loss": torch.stack(weighted).sum(), **terms}
+
+
+class STLLoss(STLHeads):
     """STL's three losses, with the networks that they train. Give its parameters to the optimiser.
 
     The defaults are the paper's. Under DDP, the negatives come from all processes.
@@ -96,41 +131,14 @@ class STLLoss(nn.Module):
         if code_networks:
             self.f_T, self.phi = code_networks()
         else:
-            self.f_T, self.phi = mlp(2 * width, code_layers), Hypernetwork(code_layers[-1], width)
-
-    def code(self, before: Tensor, after: Tensor) -> Tensor:
-        """The code u of the transformation between two views, from their features (Eq. 5)."""
-        return self.f_T(torch.cat([before, after], dim=1))
-
-    def move(self, code: Tensor, features: Tensor) -> Tensor:
-        """φ(u, y): the features after the transformation that `code` describes (Eq. 6)."""
-        return self.phi(code, features)
-
-    def pairs(self, y1: Tensor, y2: Tensor, codes: Tensor | None = None) -> Pairs:
-        """What should agree. As in the authors' training, each call of a head has its own batch."""
-        if codes is None:
-            codes = torch.cat([self.code(y1, y2), self.code(y2, y1)])
-        y2_hat, y1_hat = self.move(partner(codes), torch.cat([y1, y2])).chunk(2)
-        real = torch.cat([self.g_equi(y1), self.g_equi(y2)])
-        predicted = torch.cat([self.g_equi(y1_hat), self.g_equi(y2_hat)])
-        return {
-            # Eq. 11: the two views of an image agree.
-            "inv": (self.g_inv(y1), self.g_inv(y2)),
-            # Eq. 12: the partner's code carries each view to the other.
-            "equi": (real, predicted),
-            # Eq. 13: partners have the same code.
-            "trans": (self.g_trans(codes[0::2]), self.g_trans(codes[1::2])),
-        }
-
-    def contrast(self, pairs: Pairs) -> Terms:
-        """Eq. 10, for each pair."""
-        return {term: info_nce(*gathered(a, b), self.temperature) for term, (a, b) in pairs.items()}
+            self.f_T = mlp(2 * width, code_layers)
+            self.phi = Hypernetwork(code_layers[-1], width)
 
     def forward(
         self,
         y1: Tensor,
         y2: Tensor,
-        score: Callable[[Pairs], Terms] | None = None,
+        score: Callable[[Embeddings], Terms] | None = None,
         codes: Tensor | None = None,
     ) -> Terms:
         """The scalars ``loss``, ``inv``, ``equi`` and ``trans``.
@@ -148,7 +156,8 @@ class STLLoss(nn.Module):
                 f"with N even; got {tuple(y1.shape)} and {tuple(y2.shape)}. For the last batch of "
                 "an epoch, set drop_last=True."
             )
-        pairs = self.pairs(y1, y2) if codes is None else self.pairs(y1, y2, codes)
-        terms = self.contrast(pairs) if score is None else score(pairs)
-        loss = torch.stack([self.weights[term] * terms[term] for term in terms]).sum()  # Eq. 14
-        return {"loss": loss, **terms}
+        if codes is None:
+            codes = self.codes(y1, y2)
+        pairs = self.pairs(y1, y2, codes)
+        terms = contrast(pairs, self.temperature) if score is None else score(pairs)
+        return with_total(terms, self.weights)

@@ -12,12 +12,11 @@ import torch
 import stlkit
 from stlkit.chapter import SHORT_WAITS
 from stlkit.evaluation import score_codes, transformation_codes
-from stlkit.methods import METHODS
 from stlkit.results import load_records
 from stlkit.storage import SHIPPED_WEIGHTS
 
 # The library, in the order in which its parts may import one another.
-LAYERS = ["losses", "stl_loss", "networks", "data", "transforms", "methods", "profiles", "training"]
+LAYERS = ["losses", "networks", "stl_loss", "data", "transforms", "methods", "profiles", "training"]
 LAYERS += ["evaluation", "plots", "report", "results", "widgets", "audit", "exercises", "chapter"]
 OUTSIDE = {"cli", "__main__", "__init__"}
 
@@ -49,10 +48,6 @@ def test_imports_point_one_way(root):
 def test_the_loss_alone_loads_few_modules():
     program = "import sys, stlkit; stlkit.STLLoss; print(sum('stlkit' in m for m in sys.modules))"
     assert int(subprocess.check_output([sys.executable, "-c", program])) <= 10
-
-
-def test_every_method_stands_directly_below_method():
-    assert {kind.__bases__ for kind in METHODS.values()} == {(stlkit.Method,)}
 
 
 def test_importing_changes_no_variable_and_the_released_paths_work():

@@ -21,7 +21,7 @@ from stlkit.evaluation import (
     retrieve,
     score_content,
 )
-from stlkit.methods.method import ABCD_SCALE
+from stlkit.methods import recipes
 from stlkit.settings import values_at
 from stlkit.training import Run
 from stlkit.transforms import STUDIED
@@ -77,7 +77,7 @@ _CURVE_POINTS = 20
 
 
 def usual_distance(profile: str) -> str:
-    return values_at(profile, ABCD_SCALE).get("distance", "vgg16")
+    return values_at(profile, recipes.LORD)["distance"]
 
 
 def _curves(run: Run) -> dict[str, list[float]]:

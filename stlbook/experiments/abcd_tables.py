@@ -257,7 +257,6 @@ _UNMATCHED = Model(
     "no matching, ResNet-18", overrides=_FROM_IMAGENET.overrides | {"match_weight": 0}
 )
 # Added after the two above showed, on the test images, that matching adds half-turns.
-_LATE = Model("late matching, ResNet-18", overrides=_FROM_IMAGENET.overrides | {"match_start": 0.6})
 _LONGEST = Model("matched, ResNet-18, longer", overrides=_FROM_IMAGENET.overrides | {"steps": 6000})
 _VIEWPOINTS = [
     *seeded(UNTRAINED, *_ON_REAL_OBJECTS[:2], *_LONGER),
@@ -315,7 +314,7 @@ _ON_A_GPU = replace(table(ABCD, UNTRAINED), records="gpu-abcd", prefix="gpu-abcd
 EXPERIMENTS |= {
     "abcd-matched": replace(_ON_NEW_CARS, ships=MATCHED),
     "abcd-matched-resnet": replace(
-        _ON_NEW_CARS, models=[_UNMATCHED, _FROM_IMAGENET, _LATE, *seeded(_LONGEST, seeds=[0, 1])]
+        _ON_NEW_CARS, models=[_UNMATCHED, _FROM_IMAGENET, *seeded(_LONGEST, seeds=[0, 1])]
     ),
     "abcd-smallnorb": replace(
         table(*seeded(MATCHED), _resnet_for(2000)), data=("toys", "smallnorb")

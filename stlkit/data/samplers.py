@@ -42,10 +42,15 @@ def grouped_batches(labels: Tensor, domains: int, per_domain: int, seed: int) ->
     members = labels.argsort(stable=True).split(sizes.tolist())
     choose = shuffled_batches(len(members), domains, seed)
 
+    orders: dict[int, tuple[int, Tensor]] = {}  # each domain's latest shuffle, and its outcome
+
     def group(domain: int, turn: int) -> Tensor:
         own = members[domain]
         shuffle, place = divmod(turn, max(1, len(own) // per_domain))
-        order = torch.randperm(len(own), generator=stream(seed, f"domain {domain}", shuffle))
+        if domain not in orders or orders[domain][0] != shuffle:
+            generator = stream(seed, f"domain {domain}", shuffle)
+            orders[domain] = shuffle, torch.randperm(len(own), generator=generator)
+        _, order = orders[domain]
         return own[order[(place * per_domain + torch.arange(per_domain)) % len(own)]]
 
     def batch(step: int) -> Tensor:

@@ -18,7 +18,7 @@ from stlkit.evaluation.features import Encoder, batches_for, device_of, encode, 
 from stlkit.evaluation.probes import adam
 from stlkit.methods.rivals import Explicit, label_code
 from stlkit.networks.backbones import evaluating
-from stlkit.stl_loss import mlp
+from stlkit.networks.mlp import mlp
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
 from stlkit.transforms.pairs import Types, plain_name, type_names

@@ -21,10 +21,10 @@ from stlkit.data.boxes import Scene, Scenes
 from stlkit.data.samplers import shuffled_batches
 from stlkit.devices import seed_for
 from stlkit.errors import InputError, TrainingError
-from stlkit.methods.bases import make_optimizer
 from stlkit.methods.lord import weights_hash
+from stlkit.methods.optimizers import make_optimizer
 from stlkit.networks.backbones import is_foreign
-from stlkit.networks.encoders import Encoder
+from stlkit.networks.encoders import FeatureEncoder
 from stlkit.settings import Settings, make_settings
 from stlkit.training import Run
 from stlkit.training.checkpoints import Checkpoint, RunFolder
@@ -34,7 +34,7 @@ _ANCHORS = (32, 64, 128, 256, 512)  # for a short side of 800 px
 _ASPECTS = (0.5, 1.0, 2.0)
 
 
-def c4_detector(encoder: Encoder, classes: int, sides: tuple[int, ...], regions: int) -> Any:
+def c4_detector(encoder: FeatureEncoder, classes: int, sides: tuple[int, ...], regions: int) -> Any:
     """The encoder's last stage describes each region; the stages before it see the whole image.
 
     Args:
@@ -173,7 +173,7 @@ def train_detector(
     through a few images at a time, so batch norm sees only those, and under torchrun those of the
     other processes too.
     """
-    if not isinstance(run.model.encoder, Encoder) or is_foreign(run.settings.encoder):
+    if not isinstance(run.model.encoder, FeatureEncoder) or is_foreign(run.settings.encoder):
         raise InputError(
             f"A detector cannot start from {run.settings.method} with the encoder "
             f"{run.settings.encoder}. Use stl or a rival, with one of stlkit's own encoders."

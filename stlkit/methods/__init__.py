@@ -9,7 +9,7 @@ from stlkit.methods.drnet import DrNet
 from stlkit.methods.lord import LORD, FrozenCodeGenerator
 from stlkit.methods.method import Method
 from stlkit.methods.mlvae import MLVAE
-from stlkit.methods.rivals import ESSL, AugSelf, Explicit, Invariant
+from stlkit.methods.rivals import ESSL, SEN, SIE, AugSelf, Explicit, Invariant
 from stlkit.methods.stl import STL
 from stlkit.settings import Own
 
@@ -22,9 +22,9 @@ METHODS: dict[str, type[Method]] = {
     "barlow": Invariant,
     "essl": ESSL,
     "augself": AugSelf,
-    "sen": Explicit,
+    "sen": SEN,
     "equimod": Explicit,
-    "sie": Explicit,
+    "sie": SIE,
     "stl": STL,
     "abcd": ABCD,
     "autoencoder": Autoencoder,

@@ -3,9 +3,10 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stlkit.methods.method import ABCD_SCALE, Batch, Method
+from stlkit.methods import recipes
+from stlkit.methods.method import Batch, Method
 from stlkit.networks.backbones import encoder_option
-from stlkit.networks.decoders import Generator
+from stlkit.networks.decoders import LordGenerator
 from stlkit.networks.encoders import CodeEncoder, code_encoder, lord_encoder
 from stlkit.settings import whole, widths
 from stlkit.stl_loss import Terms
@@ -17,15 +18,7 @@ class Autoencoder(Method):
         "content_width": whole(128),
         "decoder": widths(256, 256, 256, 256, 256, 64),
     }
-    scale = ABCD_SCALE
-    recipe = {
-        "paper": {"batch_size": 128, "learning_rate": 3e-4},
-        "small": {"decoder": (64, 32, 16, 16, 8), "learning_rate": 1e-3},
-        # It is no one's rival, and draws better for its time with small batches.
-        "cpu": {"batch_size": 32, "steps": 3000},
-        "quick": {"batch_size": 32, "steps": 500},
-        "smoke": {"decoder": (8, 8, 8, 8, 8)},
-    }
+    recipe = recipes.AUTOENCODER
     two_views = False
 
     def build_encoder(self) -> CodeEncoder:
@@ -36,7 +29,7 @@ class Autoencoder(Method):
 
     def build(self) -> None:
         settings = self.settings
-        self.decoder = Generator(settings.size, settings.decoder, settings.content_width, 0)
+        self.decoder = LordGenerator(settings.size, settings.decoder, settings.content_width, 0)
         # Ten layers with no norm: at PyTorch's default scale, the image fades out on its way.
         unnormed = list(self.encoder.modules()) if settings.encoder == "lord" else []
         for layer in (*unnormed, *self.decoder.start):

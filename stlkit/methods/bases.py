@@ -1,65 +1,24 @@
 """The four bases (App. A). A method says what should agree, and its base scores the agreement.
 
-A method on a base has `pairs(batch, y1, y2)`, and a projector `g_TERM` for each pair.
+A method on a base has a projector `g_TERM` for each pair. BYOL gets its targets from a copy of the
+method, by calling `teachers_pairs(batch, y1, y2)`.
 """
 
 import math
-from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from stlkit.losses import barlow_twins, info_nce, negative_cosine
+from stlkit.errors import InputError
+from stlkit.losses import barlow_twins, negative_cosine
+from stlkit.methods import recipes
+from stlkit.methods.optimizers import make_optimizer
+from stlkit.networks.mlp import mlp
 from stlkit.processes import gathered
 from stlkit.settings import Option, Recipe, Settings, number, whole, widths
-from stlkit.stl_loss import Pairs, Terms, mlp
-
-_WARM_UP = 0.1
-
-
-def make_optimizer(parameters: Sequence[Tensor], settings: Settings) -> torch.optim.Optimizer:
-    rate, decay = settings.learning_rate, settings.weight_decay
-    fused = parameters[0].device.type in ("cpu", "cuda")
-    if settings.optimizer == "sgd":
-        sgd = torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay, fused=fused)
-        # Fused SGD leaves its momentum uninitialised if the fp16 scaler skips the first step.
-        for parameter in parameters:
-            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        return sgd
-    betas = (0.5, 0.999) if settings.optimizer == "adam" else (0.9, 0.999)
-    return torch.optim.AdamW(parameters, rate, betas, weight_decay=decay, fused=fused)
-
-
-def optimizers_with_codes(
-    networks: list[nn.Module], codes: list[nn.Module], settings: Settings
-) -> list[torch.optim.Optimizer]:
-    """Free codes are updated far less often than weights, and get a rate of their own."""
-    for_codes = replace(settings, learning_rate=settings.code_learning_rate)
-    return [
-        make_optimizer(list(nn.ModuleList(networks).parameters()), settings),
-        make_optimizer(list(nn.ModuleList(codes).parameters()), for_codes),
-    ]
-
-
-def learning_rate_scale(step: int, settings: Settings, images: int) -> float:
-    """The fraction of the learning rate that `step` uses."""
-    assert settings.steps, "the loop turns epochs into steps"
-    epoch_length = images // settings.batch_size
-    if settings.schedule == "constant":
-        return 1.0
-    if settings.schedule == "thirds":
-        return 0.33 ** (step // (30 * epoch_length))
-    if settings.schedule == "cosine":  # lowered once an epoch, as in the paper
-        fall = (step - step % epoch_length) / settings.steps
-    else:
-        rise = math.ceil(_WARM_UP * settings.steps)
-        if step < rise:
-            return (step + 1) / rise
-        fall = (step - rise) / (settings.steps - rise)
-    return (1 + math.cos(math.pi * fall)) / 2
+from stlkit.stl_loss import Embeddings, Terms, contrast
 
 
 def _projectors(model: Any) -> dict[str, Any]:
@@ -76,9 +35,13 @@ def _predictors(model: Any, hidden: int) -> nn.ModuleDict:
     return predictors
 
 
-def _heads(projector: tuple[int, ...], **others: Any) -> dict[str, Any]:
-    """Beyond SimCLR, the code's projector is like the features'."""
-    return {"projector": projector, "code_projector": projector, **others}
+def _predictor(model: Any, term: str) -> nn.Module:
+    if term not in model.q:
+        raise InputError(
+            f"{model.settings.base} puts a predictor after each term's projector, and {term!r} has "
+            f"none. In build, add self.g_{term} = mlp(self.encoder.width, self.settings.projector)."
+        )
+    return model.q[term]
 
 
 class Base:
@@ -93,7 +56,7 @@ class Base:
     def equip(self, model: Any) -> None:
         """Add the networks that this base needs."""
 
-    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+    def losses(self, model: Any, batch: Any, pairs: Embeddings) -> Terms:
         raise NotImplementedError
 
     def optimizers(self, model: Any) -> list[torch.optim.Optimizer]:
@@ -109,22 +72,21 @@ class Base:
 
 class SimCLR(Base):
     options = {"projector": widths(512, 512, 128), "temperature": number(0.2, positive=True)}
-    recipe = {"small": {"projector": (256, 256, 128)}, "smoke": {"projector": (32, 16)}}
+    recipe = recipes.SIMCLR
 
-    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+    def losses(self, model: Any, batch: Any, pairs: Embeddings) -> Terms:
         """Eq. 10."""
-        temperature = self.settings.temperature
-        return {term: info_nce(*gathered(a, b), temperature) for term, (a, b) in pairs.items()}
+        return contrast(pairs, self.settings.temperature)
 
 
 class BarlowTwins(Base):
     options = {"projector": widths(512, 2048), "redundancy_weight": number(0.0051)}
-    recipe = {"paper": _heads((512, 2048)), "small": _heads((256, 512)), "smoke": _heads((32, 32))}
+    recipe = recipes.BARLOW_TWINS
 
     def equip(self, model: Any) -> None:
         model.loss_scale = 2.0**7  # its loss is a sum over the columns
 
-    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+    def losses(self, model: Any, batch: Any, pairs: Embeddings) -> Terms:
         """Eq. 23."""
         weight = self.settings.redundancy_weight
         return {term: barlow_twins(*gathered(a, b), weight) for term, (a, b) in pairs.items()}
@@ -132,25 +94,20 @@ class BarlowTwins(Base):
 
 class SimSiam(Base):
     options = {"projector": widths(2048, 2048), "predictor_width": whole(512)}
-    recipe = {
-        "paper": _heads((2048, 2048)),
-        "small": _heads((512, 512), predictor_width=128),
-        "smoke": _heads((32, 32), predictor_width=16),
-    }
+    recipe = recipes.SIMSIAM
 
     def equip(self, model: Any) -> None:
         for projector in _projectors(model).values():
             projector.append(nn.BatchNorm1d(projector[-1].out_features))
         model.q = _predictors(model, self.settings.predictor_width)
 
-    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+    def losses(self, model: Any, batch: Any, pairs: Embeddings) -> Terms:
         """Eq. 19, with the minus sign that it lacks."""
         terms = {}
         for term, (a, b) in pairs.items():
-            q = model.q[term]
-            terms[term] = (
-                negative_cosine(q(a), b.detach()) + negative_cosine(q(b), a.detach())
-            ) / 2
+            q = _predictor(model, term)
+            both = negative_cosine(q(a), b.detach()) + negative_cosine(q(b), a.detach())
+            terms[term] = both / 2
         return terms
 
     def optimizers(self, model: Any) -> list[torch.optim.Optimizer]:
@@ -173,12 +130,7 @@ class BYOL(Base):
         "predictor_width": whole(4096),
         "teacher_momentum": number(0.996, most=1),
     }
-    recipe = {
-        "paper": _heads((4096, 256)),
-        # At 0.996 the teacher would lag a quarter of a short run.
-        "small": _heads((512, 128), predictor_width=512, teacher_momentum=0.99),
-        "smoke": _heads((32, 16), predictor_width=32),
-    }
+    recipe = recipes.BYOL
 
     def equip(self, model: Any) -> None:
         # The teacher is a moving average of f, f_T and the projectors. It only supplies targets,
@@ -192,13 +144,13 @@ class BYOL(Base):
     def follow_encoder(self, model: Any) -> None:
         model.teacher.encoder.load_state_dict(model.encoder.state_dict())
 
-    def losses(self, model: Any, batch: Any, pairs: Pairs) -> Terms:
+    def losses(self, model: Any, batch: Any, pairs: Embeddings) -> Terms:
         with torch.no_grad():
             y1, y2 = map(model.teacher.encoder, batch.views[:2])
-            targets = model.teacher.pairs(batch, y1, y2)
+            targets = model.teacher.teachers_pairs(batch, y1, y2)
         terms = {}
         for term, (a, b) in pairs.items():
-            q = model.q[term]
+            q = _predictor(model, term)
             target_a, target_b = targets[term]
             if term == "equi":  # Eq. 17: only predictions chase real views, and b holds both
                 terms[term] = 2 * _squared_distance(q(b), target_a)

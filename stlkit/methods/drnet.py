@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from stlkit.methods.bases import make_optimizer
-from stlkit.methods.method import ABCD_SCALE, Batch, Method
+from stlkit.methods import recipes
+from stlkit.methods.method import Batch, Method
+from stlkit.methods.optimizers import make_optimizer
 from stlkit.networks.backbones import encoder_option
 from stlkit.networks.decoders import DCGANDecoder, DCGANEncoder
 from stlkit.networks.encoders import code_encoder
@@ -24,12 +25,7 @@ class DrNet(Method):
         "domain_width": whole(128),
         "images_per_domain": whole(4, least=2),
     }
-    scale = ABCD_SCALE
-    recipe = {
-        "paper": {"batch_size": 100, "learning_rate": 2e-3, "schedule": "constant"},
-        "small": {"decoder": (64, 32, 16), "domain_width": 32},
-        "smoke": {"decoder": (8, 8, 8)},
-    }
+    recipe = recipes.DRNET
     two_views = False
     needs_domains = True
     grouped = True

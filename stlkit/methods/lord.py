@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.errors import InputError
-from stlkit.methods.bases import learning_rate_scale, optimizers_with_codes
-from stlkit.methods.method import ABCD_SCALE, Batch, Draws, Method
-from stlkit.networks.decoders import Generator, free_codes
+from stlkit.methods import recipes
+from stlkit.methods.method import Batch, Draws, Method
+from stlkit.methods.optimizers import learning_rate_scale, optimizers_with_codes
+from stlkit.networks.decoders import LordGenerator, free_codes
 from stlkit.networks.encoders import CodeEncoder, code_encoder
 from stlkit.networks.perceptual import Perceptual
 from stlkit.settings import Settings, flag, number, one_of, whole, widths
@@ -35,22 +36,7 @@ GENERATOR_OPTIONS = {
 
 class LORD(Method):
     options = {"pretrained": flag(True), **GENERATOR_OPTIONS}
-    scale = ABCD_SCALE
-    recipe = {
-        "paper": {"batch_size": 128, "learning_rate": 3e-4},
-        "small": {
-            "encoder": "small",
-            "pretrained": False,
-            "decoder": (64, 32, 16, 16, 8),
-            "content_width": 32,
-            "domain_width": 32,
-            "code_learning_rate": 0.2,
-        },
-        # Each of the two stages is as long as a run of ABCD.
-        "cpu": {"steps": 3000},
-        "quick": {"steps": 600},
-        "smoke": {"steps": 24, "encoder": "tiny", "decoder": (8, 8, 8, 8, 8)},
-    }
+    recipe = recipes.LORD
     two_views = False
     needs_domains = True
     stages = 2
@@ -64,7 +50,7 @@ class LORD(Method):
         self.contents = free_codes(self.data.count, content)
         self.domains = free_codes(self.data.classes, domain)
         self.domain_encoder = code_encoder(settings.encoder, settings.size, domain)
-        self.decoder = Generator(settings.size, settings.decoder, content, domain)
+        self.decoder = LordGenerator(settings.size, settings.decoder, content, domain)
         self.stage_length = ((settings.steps or 0) + 1) // 2
         self.first_stage = True
 
@@ -134,20 +120,7 @@ def on_frozen_code(settings: Settings, source: Method, overridden: Collection[st
 class FrozenCodeGenerator(Method):
     options = {"frozen_hash": "", **GENERATOR_OPTIONS}
     fixed_options = frozenset({"frozen_hash", "encoder", "pretrained", "content_width"})
-    scale = ABCD_SCALE
-    recipe = {
-        "paper": {"batch_size": 128, "learning_rate": 3e-4},
-        "small": {
-            "decoder": (64, 32, 16, 16, 16),
-            "domain_width": 32,
-            "learning_rate": 8e-3,
-            "code_learning_rate": 0.05,
-        },
-        # It is no one's rival, and draws better for its time with small batches.
-        "cpu": {"batch_size": 16, "steps": 3000},
-        "quick": {"batch_size": 16, "steps": 900},
-        "smoke": {"decoder": (8, 8, 8, 8, 8)},
-    }
+    recipe = recipes.GENERATOR
     two_views = False
     needs_domains = True
 
@@ -160,7 +133,7 @@ class FrozenCodeGenerator(Method):
         settings = self.settings
         content, domain = settings.content_width, settings.domain_width
         self.domains = free_codes(self.data.classes, domain)
-        self.decoder = Generator(settings.size, settings.decoder, content, domain)
+        self.decoder = LordGenerator(settings.size, settings.decoder, content, domain)
 
     def prepare(self) -> None:
         self.distance = Perceptual(self.settings.distance)

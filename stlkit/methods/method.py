@@ -11,65 +11,17 @@ from torch import Generator, Tensor, nn
 from stlkit.data.images import Images, Summary
 from stlkit.data.samplers import PLACE, PairBatches, Sampler, grouped_batches, shuffled_batches
 from stlkit.errors import unknown
-from stlkit.methods.bases import BASES, Base, learning_rate_scale
+from stlkit.methods import recipes
+from stlkit.methods.bases import BASES, Base
+from stlkit.methods.optimizers import learning_rate_scale
 from stlkit.networks.backbones import encoder_option
-from stlkit.networks.encoders import Encoder
+from stlkit.networks.encoders import FeatureEncoder
 from stlkit.settings import Option, Recipe, Settings, flag, names, number, one_of, text
 from stlkit.stl_loss import Terms
 from stlkit.transforms import Augmentation
 from stlkit.transforms.augmentation import PAPER_CHAIN
 from stlkit.transforms.pairs import named
 from stlkit.transforms.sampling import WIDTHS
-
-STL_SCALE: Recipe = {
-    "paper": {"data": "stl10"},
-    "colab": {"steps": 20_000},
-    "small": {
-        "size": 32,
-        # At 32 px a blur looks like a mild crop, and hides the crop's size from the code.
-        "transformations": ("crop", "jitter", "grey", "flip"),
-        "encoder": "small",
-        "optimizer": "adamw",
-        "schedule": "one_cycle",
-        "learning_rate": 3e-3,
-        "weight_decay": 1e-2,
-    },
-    "cpu": {"batch_size": 128, "steps": 1000},
-    "quick": {"batch_size": 64, "steps": 400, "data": "photos"},
-    "smoke": {"batch_size": 32, "steps": 12, "encoder": "tiny", "data": "photos"},
-}
-
-# A method takes from these the settings that it has.
-STL_PRESETS: dict[str, dict[str, Any]] = {
-    # Where the authors' released training script departs from their paper.
-    "code": {
-        "projector": (512, 128),
-        "code_layers": (128, 128),
-        "code_projector": (128, 128),
-        "trans_weight": 0.1,
-    },
-    # Appendix E.1.
-    "imagenet100": {
-        "size": 224,
-        "encoder": "resnet50",
-        "projector": (2048, 2048, 128),
-        "code_projector": (2048, 2048, 128),
-        "epochs": 500,
-        "steps": None,
-    },
-}
-
-ABCD_SCALE: Recipe = {
-    "paper": {"size": 64, "optimizer": "adam", "weight_decay": 0.0, "data": "cars3d"},
-    "colab": {"epochs": 25},
-    "small": {"size": 32, "optimizer": "adamw", "schedule": "one_cycle", "learning_rate": 3e-3},
-    # ABCD and its rivals see the same number of images. The embedded profiles download nothing,
-    # and VGG-16 is too slow for a CPU.
-    "cpu": {"batch_size": 128, "steps": 1500, "distance": "resnet18"},
-    "quick": {"batch_size": 64, "steps": 300, "distance": "simclr", "data": "toys"},
-    "smoke": {"batch_size": 32, "steps": 12, "distance": "simclr", "data": "toys"},
-}
-
 
 Draws = list[dict[str, Tensor]]  # the transformations' parameters, for each view
 
@@ -103,8 +55,7 @@ class Method(nn.Module):
 
     options: dict[str, Any] = {}
     fixed_options: Set[str] = frozenset()  # stored with a run, but not for a reader to set
-    scale = STL_SCALE
-    recipe: Recipe = {}
+    recipe: Recipe = recipes.STL_PAPER
     presets: dict[str, dict[str, Any]] = {}
 
     two_views = True  # or else it gets the clean images
@@ -162,7 +113,7 @@ class Method(nn.Module):
 
     def build_encoder(self) -> Any:
         """What `Run.encode` calls: a module with a `backbone` and the `width` of its output."""
-        return Encoder(self.settings.encoder, self.settings.size, self.settings.pretrained)
+        return FeatureEncoder(self.settings.encoder, self.settings.size, self.settings.pretrained)
 
     def build_augmentation(self) -> Any:
         return Augmentation(self.settings.transformations) if self.two_views else None

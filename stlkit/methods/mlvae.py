@@ -3,7 +3,8 @@
 import torch
 from torch import Generator, Tensor, nn
 
-from stlkit.methods.method import ABCD_SCALE, Batch, Draws, Method
+from stlkit.methods import recipes
+from stlkit.methods.method import Batch, Draws, Method
 from stlkit.networks.backbones import encoder_option
 from stlkit.networks.decoders import DCGANDecoder, DCGANEncoder
 from stlkit.networks.encoders import code_encoder
@@ -29,12 +30,7 @@ class MLVAE(Method):
         "domain_width": whole(10),
         "images_per_domain": whole(8, least=2),
     }
-    scale = ABCD_SCALE
-    recipe = {
-        "paper": {"optimizer": "adamw", "learning_rate": 1e-3, "schedule": "constant"},
-        "small": {"decoder": (64, 32, 16)},
-        "smoke": {"decoder": (8, 8, 8)},
-    }
+    recipe = recipes.MLVAE
     two_views = False
     needs_domains = True
     grouped = True

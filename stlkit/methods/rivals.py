@@ -4,56 +4,55 @@ E-SSL and AugSelf are implicit: a head h must tell from the features how the vie
 EquiMod and SIE are explicit: they have STL's φ and its losses, fed with labels in place of codes.
 """
 
-from typing import Any
-
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from stlkit.data.samplers import PLACE, change_label
 from stlkit.errors import InputError
-from stlkit.methods.method import (
-    STL_PRESETS,
-    TARGETS,
-    Batch,
-    Draws,
-    Method,
-    check_targets,
-    labelled,
-)
+from stlkit.methods import recipes
+from stlkit.methods.method import TARGETS, Batch, Draws, Method, check_targets, labelled
 from stlkit.networks.backbones import is_foreign
+from stlkit.networks.mlp import mlp
 from stlkit.settings import Settings, number, widths
-from stlkit.stl_loss import Hypernetwork, Pairs, Terms, mlp
+from stlkit.stl_loss import Embeddings, Hypernetwork, Terms, with_total
 from stlkit.transforms.pairs import is_own, plain_name
 from stlkit.transforms.sampling import WIDTHS, Drawn, labels, relative_labels
 
 
-class Invariant(Method):
-    """Two views must agree. By its base, that is SimCLR, BYOL, SimSiam or Barlow Twins."""
+class Rival(Method):
+    """The step that all the rivals share. The option `TERM_weight` weighs each term."""
 
-    options: dict[str, Any] = {"inv_weight": number(1.0)}
-    fixed_options = frozenset({"base"})  # it is the method's name
-    presets = STL_PRESETS
+    options = {"inv_weight": number(1.0)}
+    presets = recipes.RIVAL_PRESETS
     on_a_base = True
 
     def build(self) -> None:
         self.g_inv = mlp(self.encoder.width, self.settings.projector)
 
-    def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Pairs:
+    def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
+        y1, y2 = map(self.encoder, batch.views[:2])
+        terms = self.terms(batch, y1, y2)
+        weights = {term: getattr(self.settings, f"{term}_weight") for term in terms}
+        return with_total(terms, weights), y1
+
+    def terms(self, batch: Batch, y1: Tensor, y2: Tensor) -> Terms:
+        return self.base.losses(self, batch, self.pairs(batch, y1, y2))
+
+    def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Embeddings:
         return {"inv": (self.g_inv(y1), self.g_inv(y2))}
 
-    def forward(self: Any, batch: Batch) -> tuple[Terms, Tensor]:
-        """The step of all the rivals. The option `TERM_weight` weighs each term."""
-        y1, y2 = map(self.encoder, batch.views[:2])
-        terms = self.base.losses(self, batch, self.pairs(batch, y1, y2))
-        if hasattr(self, "h"):
-            terms["prediction"] = torch.stack(self.prediction_losses(batch, y1, y2)).sum()
-        weighted = [getattr(self.settings, f"{term}_weight") * terms[term] for term in terms]
-        return {"loss": torch.stack(weighted).sum(), **terms}, y1
+    def teachers_pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Embeddings:
+        return self.pairs(batch, y1, y2)
 
 
-def _check_labels(settings: Settings, *other_targets: str) -> None:
-    check_targets(settings, *other_targets)
+class Invariant(Rival):
+    """Two views must agree. By its base, that is SimCLR, BYOL, SimSiam or Barlow Twins."""
+
+    fixed_options = frozenset({"base"})  # it is the method's name
+
+
+def _require_labels(settings: Settings, has_another_task: bool = False) -> None:
     for name in settings.transformations:
         if name == "augmix" or is_own(name):
             why = ": it mixes random chains of operations, which no short vector describes"
@@ -62,16 +61,15 @@ def _check_labels(settings: Settings, *other_targets: str) -> None:
                 f"{plain_name(name)} has none{why if name == 'augmix' else ''}. Use stl, which "
                 "needs no labels, or simclr."
             )
-    is_told_the_change = settings.pairs and settings.method in ("sen", "equimod", "sie")
-    if not (labelled(settings) or set(other_targets) & set(settings.targets) or is_told_the_change):
+    if not (labelled(settings) or has_another_task):
         raise InputError(
             f"{settings.method} needs a label to learn from, but none of its targets "
             f"{settings.targets} is among the transformations {settings.transformations}. Add one."
         )
 
 
-class AugSelf(Method):
-    """Lee et al., 2021: predict the difference of two views' labels, with a head for each kind."""
+class Implicit(Rival):
+    """L_inv, and the errors of the heads in `h`, which predict labels from the features."""
 
     options = {
         "targets": TARGETS,
@@ -79,15 +77,27 @@ class AugSelf(Method):
         "inv_weight": number(1.0),
         "prediction_weight": number(0.5),
     }
-    recipe = {"small": {"label_layers": (256, 256)}, "smoke": {"label_layers": (32,)}}  # as in f_T
-    presets = STL_PRESETS
-    on_a_base = True
-    pairs, forward, check = Invariant.pairs, Invariant.forward, staticmethod(_check_labels)
+    recipe = recipes.IMPLICIT
 
     def build(self) -> None:
-        settings, width = self.settings, self.encoder.width
-        self.g_inv = mlp(width, settings.projector)
+        super().build()
         self.h = nn.ModuleDict()
+
+    def terms(self, batch: Batch, y1: Tensor, y2: Tensor) -> Terms:
+        terms = super().terms(batch, y1, y2)
+        terms["prediction"] = torch.stack(self.prediction_losses(batch, y1, y2)).sum()
+        return terms
+
+    def prediction_losses(self, batch: Batch, y1: Tensor, y2: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+
+class AugSelf(Implicit):
+    """Lee et al., 2021: predict the difference of two views' labels, with a head for each kind."""
+
+    def build(self) -> None:
+        super().build()
+        settings, width = self.settings, self.encoder.width
         for name in labelled(settings):
             self.h[name] = mlp(2 * width, (*settings.label_layers, WIDTHS[name]))
 
@@ -105,21 +115,21 @@ class AugSelf(Method):
                 losses.append(F.mse_loss(guess.tanh(), truth))
         return losses
 
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        check_targets(settings)
+        _require_labels(settings)
 
-class ESSL(Method):
+
+class ESSL(Implicit):
     """E-SSL (Dangovski et al., 2021): predict a view's own label from that view alone.
 
     The target "rotation" adds the original's task: which quarter turn a small extra view has had.
     """
 
-    options, recipe, presets = AugSelf.options, AugSelf.recipe, STL_PRESETS
-    on_a_base = True
-    pairs, forward = Invariant.pairs, Invariant.forward
-
     def build(self) -> None:
+        super().build()
         settings, width = self.settings, self.encoder.width
-        self.g_inv = mlp(width, settings.projector)
-        self.h = nn.ModuleDict()
         if outputs := sum(WIDTHS[name] for name in labelled(settings)):
             self.h["labels"] = mlp(width, (*settings.label_layers, outputs))
         if "rotation" in settings.targets:
@@ -133,11 +143,11 @@ class ESSL(Method):
 
     def prediction_losses(self, batch: Batch, y1: Tensor, y2: Tensor) -> list[Tensor]:
         losses = []
-        for y, draws in zip((y1, y2), batch.draws) if "labels" in self.h else ():
-            truth = torch.cat(
-                [*labels(draws, labelled(self.settings), self.settings.size).values()], 1
-            )
-            losses.append(F.mse_loss(self.h["labels"](y).float(), truth) / 2)
+        if "labels" in self.h:
+            for y, draws in zip((y1, y2), batch.draws):
+                own = labels(draws, labelled(self.settings), self.settings.size)
+                truth = torch.cat(list(own.values()), dim=1)
+                losses.append(F.mse_loss(self.h["labels"](y).float(), truth) / 2)
         if "rotation" in self.h:
             view = batch.views[2]  # a transformer takes one size only
             small = view if is_foreign(self.settings.encoder) else F.avg_pool2d(view, 2)
@@ -148,7 +158,8 @@ class ESSL(Method):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        _check_labels(settings, "rotation")
+        check_targets(settings, "rotation")
+        _require_labels(settings, has_another_task="rotation" in settings.targets)
 
 
 def label_code(settings: Settings, first: Drawn, second: Drawn) -> Tensor:
@@ -160,12 +171,8 @@ def label_code(settings: Settings, first: Drawn, second: Drawn) -> Tensor:
     return F.pad(torch.cat(list(delta.values()), dim=1), (0, 1), value=settings.label_constant)
 
 
-class Explicit(Method):
-    """EquiMod (Devillers and Lefort, 2022): L_inv and L_equi on the same features.
-
-    SIE (Garrido et al., 2023) has L_inv on the first half of them, and L_equi on the second. SEN
-    (Park et al., 2022) has L_equi alone.
-    """
+class Explicit(Rival):
+    """EquiMod (Devillers and Lefort, 2022): L_inv and L_equi on the same features."""
 
     options = {
         "targets": TARGETS,
@@ -173,39 +180,66 @@ class Explicit(Method):
         "equi_weight": number(1.0),
         "label_constant": number(1.0),
     }
-    presets = STL_PRESETS
-    on_a_base = True
-    forward = Invariant.forward
+
+    def build(self) -> None:
+        super().build()
+        self.build_equivariance(self.encoder.width)
+
+    def build_equivariance(self, width: int) -> None:
+        """The networks of L_equi, for that many features."""
+        code_width = 1 + sum(WIDTHS[name] for name in labelled(self.settings))
+        if self.settings.pairs:
+            code_width += 2  # for `change_label`
+        self.g_equi = mlp(width, self.settings.projector)
+        self.phi = Hypernetwork(code_width, width)
+
+    def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Embeddings:
+        return super().pairs(batch, y1, y2) | self.equivariance(batch, y1, y2)
+
+    def equivariance(self, batch: Batch, y1: Tensor, y2: Tensor) -> Embeddings:
+        """Eqs. 6 and 12."""
+        first, second = batch.draws
+        there = label_code(self.settings, first, second)
+        back = label_code(self.settings, second, first)
+        y2_hat, y1_hat = self.phi(torch.cat([there, back]), torch.cat([y1, y2])).chunk(2)
+        real = torch.cat([self.g_equi(y1), self.g_equi(y2)])
+        predicted = torch.cat([self.g_equi(y1_hat), self.g_equi(y2_hat)])
+        return {"equi": (real, predicted)}
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        _check_labels(settings)
-        if settings.method == "sen" and settings.inv_weight != 1:
-            raise InputError("sen has no use for inv_weight, since it has no such loss.")
+        check_targets(settings)
+        _require_labels(settings, has_another_task=bool(settings.pairs))
+
+
+class SEN(Explicit):
+    """Park et al., 2022: L_equi alone."""
 
     def build(self) -> None:
-        settings, width = self.settings, self.encoder.width
-        self.first_moved = width // 2 if settings.method == "sie" else 0
-        if settings.method != "sen":
-            self.g_inv = mlp(self.first_moved or width, settings.projector)
-        code_width = 1 + sum(WIDTHS[name] for name in labelled(settings)) + 2 * bool(settings.pairs)
-        self.g_equi = mlp(width - self.first_moved, settings.projector)
-        self.phi = Hypernetwork(code_width, width - self.first_moved)
+        self.build_equivariance(self.encoder.width)
+
+    def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Embeddings:
+        return self.equivariance(batch, y1, y2)
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        super().check(settings)
+        if settings.inv_weight != 1:
+            raise InputError("sen has no use for inv_weight, since it has no such loss.")
+
+
+class SIE(Explicit):
+    """Garrido et al., 2023: L_inv on the first half of the features, and L_equi on the second."""
+
+    def build(self) -> None:
+        self.still = self.encoder.width // 2
+        self.g_inv = mlp(self.still, self.settings.projector)
+        self.build_equivariance(self.encoder.width - self.still)
 
     def moved(self, features: Tensor) -> Tensor:
         """The part of the features that φ acts on."""
-        return features[..., self.first_moved :]
+        return features[..., self.still :]
 
-    def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Pairs:
-        pairs, still = {}, slice(self.first_moved or None)
-        if self.settings.method != "sen":
-            pairs["inv"] = self.g_inv(y1[:, still]), self.g_inv(y2[:, still])
-        # Eqs. 6 and 12.
-        (first, second), y1, y2 = batch.draws, self.moved(y1), self.moved(y2)
-        there, back = (
-            label_code(self.settings, first, second),
-            label_code(self.settings, second, first),
-        )
-        y2_hat, y1_hat = self.phi(torch.cat([there, back]), torch.cat([y1, y2])).chunk(2)
-        real = torch.cat([self.g_equi(y1), self.g_equi(y2)])
-        return {**pairs, "equi": (real, torch.cat([self.g_equi(y1_hat), self.g_equi(y2_hat)]))}
+    def pairs(self, batch: Batch, y1: Tensor, y2: Tensor) -> Embeddings:
+        invariance = {"inv": (self.g_inv(y1[:, : self.still]), self.g_inv(y2[:, : self.still]))}
+        return invariance | self.equivariance(batch, self.moved(y1), self.moved(y2))

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from stlkit.devices import laid_out
 from stlkit.losses import full_precision
-from stlkit.networks.encoders import Encoder
-from stlkit.stl_loss import mlp
+from stlkit.networks.encoders import FeatureEncoder
+from stlkit.networks.mlp import mlp
 
 _FILTERS = 32
 
@@ -38,7 +38,7 @@ class DifferenceCode(nn.Module):
         return after - before
 
 
-class _Action(nn.Module):
+class Action(nn.Module):
     """φ(u, y), which moves the last `moved` features and leaves the others alone."""
 
     def __init__(self, code_width: int, width: int, moved: int) -> None:
@@ -54,7 +54,7 @@ class _Action(nn.Module):
         raise NotImplementedError
 
 
-class Rotations(_Action):
+class Rotations(Action):
     """Turns each plane of features by an angle, and shifts the last `shifted` features.
 
     Angles and shifts are linear in the code, so φ(u) φ(v) = φ(u + v) exactly.
@@ -75,7 +75,7 @@ class Rotations(_Action):
             return torch.cat([cos * x - sin * y, sin * x + cos * y, rest + shift], dim=-1)
 
 
-class Cayley(_Action):
+class Cayley(Action):
     """φ(u, y) = (I − G/2)⁻¹ (I + G/2) y, where G = Σₖ uₖ Gₖ sums learnt antisymmetric generators.
 
     This is exp(G) to second order. φ(0) is the identity and φ(−u) undoes φ(u), but φ(u) φ(v) is
@@ -125,7 +125,7 @@ class FilterEnergies(nn.Module):
         return (torch.cat(pooled, dim=1) + 0.01).log()
 
 
-class PartedEncoder(Encoder):
+class PartedEncoder(FeatureEncoder):
     """The backbone's features, followed by `moved` more that learn to be equivariant.
 
     These are computed from the backbone's, or with `filters` from `FilterEnergies`.

@@ -24,7 +24,7 @@ class AdaIN(nn.Module):
         return torch.addcmul(shift, F.group_norm(maps, maps.shape[1]), 1 + scale)
 
 
-class Generator(nn.Module):
+class LordGenerator(nn.Module):
     """Draws an image from a content code and, unless `domain_width` is 0, a domain code.
 
     `channels` lists the first map, each block that doubles it, and the last 5×5 convolution.
@@ -85,11 +85,15 @@ class DCGANEncoder(nn.Module):
         self, size: int, channels: Sequence[int], width: int, gaussian: bool = False
     ) -> None:
         super().__init__()
-        self.width, widths = width, [3, *reversed(channels)]
+        self.width = width
+        widths = [3, *reversed(channels)]
         blocks = [_block(nn.Conv2d(a, b, 4, 2, 1), b) for a, b in zip(widths, widths[1:])]
         flat = channels[0] * coarsest_side(size, len(channels)) ** 2
-        head: list[nn.Module] = [nn.Flatten(), nn.Linear(flat, width * (1 + gaussian))]
-        head += [] if gaussian else [nn.BatchNorm1d(width), nn.Tanh()]
+        head: list[nn.Module] = [nn.Flatten()]
+        if gaussian:
+            head += [nn.Linear(flat, 2 * width)]
+        else:
+            head += [nn.Linear(flat, width), nn.BatchNorm1d(width), nn.Tanh()]
         self.backbone = nn.Sequential(*blocks, nn.Sequential(*head))
 
     def layers(self, pixels: Tensor) -> list[Tensor]:
@@ -111,7 +115,8 @@ class DCGANDecoder(nn.Module):
 
     def __init__(self, size: int, channels: Sequence[int], width: int, skips: bool) -> None:
         super().__init__()
-        side, joined = coarsest_side(size, len(channels)), 1 + skips
+        side = coarsest_side(size, len(channels))
+        joined = 2 if skips else 1
         spread = [nn.Linear(width, channels[0] * side**2), nn.Unflatten(1, (-1, side, side))]
         self.start = _block(nn.Sequential(*spread), channels[0])
         pairs = zip(channels, channels[1:])

@@ -63,7 +63,7 @@ def _is_frozen(part: nn.Module) -> bool:
     return {weight.requires_grad for weight in part.parameters()} == {False}
 
 
-class Encoder(nn.Module):
+class FeatureEncoder(nn.Module):
     """Maps float images in [0, 1] to (N, width) features; it standardises them itself."""
 
     mean: Tensor
@@ -77,7 +77,7 @@ class Encoder(nn.Module):
         self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1), persistent=False)
         self.frozen = [name for name, part in self.backbone.named_modules() if _is_frozen(part)]
 
-    def train(self, mode: bool = True) -> "Encoder":
+    def train(self, mode: bool = True) -> "FeatureEncoder":
         """What a reader has frozen keeps its batch statistics, too."""
         super().train(mode)
         for name in self.frozen:
@@ -121,7 +121,7 @@ class CodeEncoder(nn.Module):
         return F.normalize(code.float(), dim=1) if self.unit else code
 
     def load_pretrained(self) -> None:
-        if isinstance(features := getattr(self.backbone, "features", None), Encoder):
+        if isinstance(features := getattr(self.backbone, "features", None), FeatureEncoder):
             features.load_pretrained()
         else:
             load_imagenet_weights(self.backbone, self.name, "pretrained=False")
@@ -134,7 +134,7 @@ def code_encoder(
     outputs = 2 * width if gaussian else width
     backbone: nn.Module
     if is_foreign(name):
-        features = Encoder(name, size)
+        features = FeatureEncoder(name, size)
         backbone = nn.Sequential(
             OrderedDict(features=features, fc=nn.Linear(features.width, outputs))
         )
@@ -151,7 +151,7 @@ def code_encoder(
 
 
 def lord_encoder(size: int, width: int, decoder: Sequence[int]) -> CodeEncoder:
-    """LORD's own encoder, as wide and as deep as the `Generator` with these channels."""
+    """LORD's own encoder, as wide and as deep as the `LordGenerator` with these channels."""
     halvings = len(decoder) - 2
     channels = [max(4, decoder[0] >> max(0, 2 - depth)) for depth in range(halvings + 1)]
     layers: list[nn.Module] = [nn.Conv2d(3, channels[0], 7, padding=3), nn.LeakyReLU(inplace=True)]

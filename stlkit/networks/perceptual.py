@@ -14,7 +14,7 @@ from stlkit.networks.encoders import (
     IMAGENET_STD,
     MEAN,
     STD,
-    Encoder,
+    FeatureEncoder,
     has_values,
     load_imagenet_weights,
 )
@@ -45,7 +45,8 @@ def _resnet18() -> Stages:
 
 
 def _shipped(name: str) -> Stages:
-    encoder, prefix = Encoder("small"), "weights/encoder."
+    encoder = FeatureEncoder("small")
+    prefix = "weights/encoder."
     if has_values(encoder):
         stored = safetensors.torch.load_file(SHIPPED_WEIGHTS / f"{name}.safetensors")
         encoder.load_state_dict({name: stored[prefix + name] for name in encoder.state_dict()})

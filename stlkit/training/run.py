@@ -100,8 +100,9 @@ class Run:
         pass the second half of the features.
         """
         phi = self._part("phi", "no transformation code", "an stl run")
-        code_width, width = phi.widths
         code = torch.atleast_2d(code)
+        # A reader's own φ need not state its widths.
+        code_width, width = getattr(phi, "widths", (code.shape[-1], self.model.encoder.width))
         fitting = ((1, code_width), (len(features), code_width))
         if features.shape[1:] != (width,) or code.shape not in fitting:
             raise InputError(

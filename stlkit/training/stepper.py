@@ -16,6 +16,7 @@ from stlkit.devices import seed_for, stream
 from stlkit.errors import InputError
 from stlkit.methods import method_named
 from stlkit.methods.method import Batch, Draws, Method
+from stlkit.methods.presets import with_preset
 from stlkit.networks.backbones import is_foreign
 from stlkit.settings import Own, Settings
 from stlkit.stl_loss import Terms
@@ -160,7 +161,7 @@ def build_model(settings: Settings, data: Summary, prepared: bool = True) -> Met
     """The method at its initial weights, whose randomness is the seed's alone."""
     with torch.random.fork_rng(devices=[]):
         torch.set_rng_state(stream(settings.seed, "weights").get_state())
-        model = method_named(settings.method)(settings, data)
+        model = with_preset(method_named(settings.method), settings)(settings, data)
         if prepared:
             model.prepare()
         return model

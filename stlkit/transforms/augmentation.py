@@ -183,10 +183,10 @@ def aligned_views(
     return chain.apply(pixels, first), chain.apply(pixels, second)
 
 
-Sampler = Callable[[int, int, Generator | None], Tensor]
+DrawAmounts = Callable[[int, int, Generator | None], Tensor]
 
 
-def _between(low: float, high: float) -> Sampler:
+def _between(low: float, high: float) -> DrawAmounts:
     return lambda count, size, generator: sampling.uniform((low, high), generator, count)
 
 
@@ -244,7 +244,7 @@ def _chained(pixels: Tensor, draws: Tensor) -> Tensor:
 
 
 _FIXED = _between(1, 1)
-_STUDIED: dict[str, tuple[Sampler, Callable[[Tensor, Tensor], Tensor]]] = {
+_STUDIED: dict[str, tuple[DrawAmounts, Callable[[Tensor, Tensor], Tensor]]] = {
     "horizontal_flip": (_FIXED, lambda pixels, _: mirror(pixels)),
     "vertical_flip": (_FIXED, lambda pixels, _: pixels.flip(2)),
     "low_contrast": (_between(0.3, 0.8), operations.contrast),

@@ -43,7 +43,7 @@ def example_rows(pixels: Tensor) -> Tensor:
     return rich[chosen]
 
 
-def unchanged(before: Tensor, after: Tensor) -> Tensor:
+def look_the_same(before: Tensor, after: Tensor) -> Tensor:
     """Whether each pair of images is the same, to within half a grey level."""
     return (after - before).abs().amax((-3, -2, -1)) < 0.5 / 255
 

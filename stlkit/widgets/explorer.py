@@ -20,9 +20,9 @@ from stlkit.widgets.choosing import (
     describe,
     drawn,
     levels,
+    look_the_same,
     offered,
     one_photograph,
-    unchanged,
     varied,
 )
 from stlkit.widgets.panel import Control, Panel, Pictures, Widget
@@ -63,7 +63,7 @@ def explorer(
     changed = torch.stack(
         [transform(n, clean, x.repeat(len(clean))) for n in names for x in levels(n, _LEVELS)]
     ).unflatten(0, (len(names), _LEVELS))
-    is_same = unchanged(clean, changed)
+    is_same = look_the_same(clean, changed)
     # A neighbour from the same photograph would say nothing about independence of the image.
     is_related = torch.from_numpy(np.array(shown.names)[:, None] == np.array(pool.names))
 
@@ -205,7 +205,8 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
     # ranking[change, source, target] lists the changes, from the nearest view to the farthest.
     ranking = torch.einsum("cstd,vtd->cstv", predicted, real).argsort(descending=True)
     is_blank = (
-        unchanged(sources.pixels, shown)[:, :, None] | unchanged(targets.pixels, views)[:, None]
+        look_the_same(sources.pixels, shown)[:, :, None]
+        | look_the_same(targets.pixels, views)[:, None]
     )
 
     def render(source: int, kind: int, level: int, target: int) -> dict[str, str]:

@@ -13,7 +13,7 @@ from stlbook.experiments.experiment import Job
 from stlkit.cli import main
 from stlkit.errors import TrainingError
 from stlkit.evaluation.detection import c4_detector, images_at_once
-from stlkit.networks.encoders import Encoder
+from stlkit.networks.encoders import FeatureEncoder
 from stlkit.profiles import PROFILES
 from stlkit.results import load_records, paper_table, transfer_table
 from stlkit.storage import locked
@@ -218,7 +218,9 @@ def test_every_model_at_colab_fits_a_t4_and_a_sitting(tmp_path):
 def test_the_part_of_a_batch_that_a_detector_takes_at_once_fits_a_t4(profile):
     schedule = stl_scores.DETECTOR_SCHEDULES[profile]
     count, side = images_at_once(schedule), max(schedule.sides)
-    detector = c4_detector(Encoder("resnet50"), 20, schedule.sides, schedule.regions).to("meta")
+    detector = c4_detector(FeatureEncoder("resnet50"), 20, schedule.sides, schedule.regions).to(
+        "meta"
+    )
     with torch.device("meta"):
         kept = KeptForBackward()
         with kept:

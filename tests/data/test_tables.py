@@ -14,7 +14,7 @@ from stlkit.data import load_train_and_test
 from stlkit.data.downloads import DOWNLOADS, Download
 from stlkit.errors import InputError
 from stlkit.evaluation import ContentCodes, content_codes, fill_labels, score_content
-from stlkit.methods.abcd import soft_matches
+from stlkit.methods.matching import soft_matches
 
 ROWS = [("Zoë", "b.png", "1"), ("Al", "a.png", ""), ("", "c.png", "2"), ("Al", "gone.png", "1")]
 CLEAN = "subject,file,sign\n" + "\n".join(map(",".join, ROWS))

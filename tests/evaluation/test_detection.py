@@ -7,7 +7,7 @@ from stlkit.data import load_scenes
 from stlkit.errors import InputError
 from stlkit.evaluation import Schedule, average_precision, detect, detection, train_detector
 from stlkit.evaluation.detection import c4_detector
-from stlkit.networks.encoders import Encoder
+from stlkit.networks.encoders import FeatureEncoder
 
 SHORT = Schedule(4, 2, 0.02, (64,), 8)
 
@@ -19,7 +19,7 @@ def test_the_schedule_is_appendix_cs():
 
 
 def test_a_resnet_is_cut_after_its_fourth_stage():
-    encoder = Encoder("resnet50")
+    encoder = FeatureEncoder("resnet50")
     detector = c4_detector(encoder, 20, (64,), 1).eval()
     assert detector.backbone(torch.rand(1, 3, 64, 64)).shape == (1, 1024, 4, 4)
     assert detector.roi_heads.box_head[0][0][0].conv1.weight.equal(

@@ -16,10 +16,14 @@ import stlkit
 from stlbook.experiments import EXPERIMENTS
 from stlbook.experiments.abcd_scores import error_after_offset, viewpoint_errors
 from stlkit.cli import main
+from stlkit.data.samplers import grouped_batches
 from stlkit.errors import InputError
 from stlkit.evaluation import content_codes, retrieve
-from stlkit.methods.abcd import CodeBank, matching_loss, soft_matches
+from stlkit.methods import matching
+from stlkit.methods.matching import CodeBank, matching_loss, soft_matches
 from stlkit.results import load_records
+from stlkit.settings import make_settings
+from stlkit.training.checkpoints import read_checkpoint, write_checkpoint
 from stlkit.transforms import OneOf
 
 
@@ -44,7 +48,7 @@ def test_empty_places_get_no_match_and_opposite_codes_no_nan():
 
 def filled_bank(codes):
     bank = CodeBank(12, 3, 4)
-    bank.store(torch.arange(12), torch.arange(12) // 4, codes.flatten(0, 1))
+    bank.store(torch.arange(12).view(3, 4), torch.arange(3), codes)
     return bank
 
 
@@ -64,11 +68,36 @@ def test_the_loss_is_low_for_aligned_domains_and_ignores_a_domain_as_its_own_par
 def test_the_bank_of_celeba_is_one_code_an_image_and_a_matching_never_outgrows_its_cap():
     with torch.device("meta"):
         celeba, shoes = CodeBank(202_599, 10_177, 128), CodeBank(100_000, 2, 128)
-    assert sum(each.nbytes for each in celeba.buffers()) < 202_599 * (128 * 4 + 9)
+    assert sum(each.nbytes for each in celeba.state_dict().values()) < 202_599 * (128 * 4 + 9)
     assert (celeba.places, shoes.places) == (25, 128)
 
 
-def test_a_run_resumes_exactly_and_matches_only_after_its_start(smoke, toys, tmp_path):
+@pytest.mark.parametrize("per_domain", [2, 8, 40])
+def test_a_large_bank_finds_the_newest_codes_that_a_search_of_all_finds(monkeypatch, per_domain):
+    labels = torch.arange(4).repeat_interleave(torch.tensor([3, 10, 20, 67]))
+    whole = CodeBank(100, 5, 1)
+    monkeypatch.setattr(matching, "_SMALL_BANK", 0)
+    large, loaded = CodeBank(100, 5, 1), CodeBank(100, 5, 1)
+    batches, every = grouped_batches(labels, 2, per_domain, seed=0), torch.arange(-1, 5)
+    for step in range(30):
+        images = batches(step).view(2, -1)
+        for bank in (whole, large):  # a code tells its step and its domain
+            bank.now.fill_(step + 1)
+            bank.store(images, labels[images[:, 0]], 10.0 * step + labels[images, None])
+        for question in [(whole.places,), (max(0, whole.places - per_domain), True)]:
+            (ours, filled), (theirs, expected) = (
+                b.newest(every, *question) for b in (large, whole)
+            )
+            assert filled.equal(expected) and ours[filled].equal(theirs[filled])
+        loaded.load_state_dict(whole.state_dict())
+        assert loaded.recent.equal(large.recent)
+
+
+@pytest.mark.parametrize("small_bank", [0, 5000])
+def test_a_run_resumes_exactly_and_matches_only_after_its_start(
+    smoke, toys, tmp_path, monkeypatch, small_bank
+):
+    monkeypatch.setattr(matching, "_SMALL_BANK", small_bank)
     keywords = {"preset": "matched", "steps": 10}
     whole = smoke("abcd", toys[::9], **keywords)
     for _ in range(3):
@@ -79,9 +108,22 @@ def test_a_run_resumes_exactly_and_matches_only_after_its_start(smoke, toys, tmp
     assert added[-1] > 0
 
 
-def test_matching_can_start_later(smoke, toys):
-    history = smoke("abcd", toys[::9], preset="matched", steps=10, match_start=0.6).history
-    assert (history["loss"] > history["contrast"]).tolist() == [False] * 6 + [True] * 4
+def test_a_run_that_started_matching_later_opens_and_is_taken_for_no_other(smoke, toys, tmp_path):
+    keywords = {"preset": "matched", "steps": 3, "out": tmp_path}
+    smoke("abcd", toys[::9], max_minutes=0, **keywords)
+    (path,) = tmp_path.glob("*.safetensors")
+    stored = read_checkpoint(path)
+
+    def store_with(start):
+        settings = make_settings(vars(stored.settings) | {"match_start": start})
+        write_checkpoint(path, replace(stored, settings=settings))
+
+    store_with(0.6)
+    assert stlkit.load_run(tmp_path).settings.match_start == 0.6
+    with pytest.raises(InputError, match="match_start is 0.6 there"):
+        smoke("abcd", toys[::9], **keywords)
+    store_with(0.2)
+    assert smoke("abcd", toys[::9], **keywords).finished
 
 
 def test_matching_refuses_groups_of_mixed_domains(smoke, toys):

@@ -59,7 +59,7 @@ def test_the_scores_take_that_model_and_leave_it_as_it_was(trained, photos):
 
 def test_a_run_and_its_parts_as_callables_score_the_same(photos):
     run = stlkit.load_run("stl", device="cpu")
-    own = evaluation.image_dependence(run.model.encoder, photos, code=run.model.criterion.code)
+    own = evaluation.image_dependence(run.model.encoder, photos, code=run.model.code)
     assert own == evaluation.image_dependence(run, photos)
 
 
@@ -68,9 +68,8 @@ def test_any_function_is_studied_as_an_autoencoder(photos):
     assert table.loc["grey", "f_norm"] < 0.01 < 0.5 < table.loc["vertical_flip", "f_norm"]
 
 
-def test_the_trainer_uses_this_very_module(photos):
+def test_the_trainer_computes_what_this_module_does(photos):
     model, criterion = model_for(photos), stlkit.STLLoss(32, **SMALL)
-    assert type(model.criterion) is stlkit.STLLoss
     criterion.load_state_dict({key: model.state_dict()[key] for key in criterion.state_dict()})
     views = list(stlkit.aligned_views(photos.pixels[:8]))
     theirs, _ = model(Batch(views, [], None, None))

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from stlkit.networks.encoders import Encoder
+from stlkit.networks.encoders import FeatureEncoder
 from stlkit.training.cpu import Conv3x3, use_short_convolutions
 
 
@@ -38,7 +38,7 @@ def test_in_16_bits_it_loses_no_more_than_their_rounding(side):
 
 @pytest.mark.parametrize("name", ["small", "resnet18"])
 def test_encoders_get_the_same_features_from_less_arithmetic(name):
-    encoder, pixels, results = Encoder(name), torch.rand(32, 3, 32, 32), []
+    encoder, pixels, results = FeatureEncoder(name), torch.rand(32, 3, 32, 32), []
     for layer in encoder.modules():
         if isinstance(layer, nn.BatchNorm2d):
             nn.init.ones_(layer.weight)  # or a ResNet's branches would start at zero
