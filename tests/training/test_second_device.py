@@ -65,6 +65,7 @@ def test_a_readers_module_is_scored_there(toys, waits):
         *((method, {}) for method in METHODS),
         ("stl", {"augmix": True, "transformations": ["crop", "jitter", "grey", "flip", "blur"]}),
         ("stl", {"preset": "sharp"}),
+        ("abcd", {"preset": "partial"}),
         ("stl", {"base": "byol"}),
         ("essl", {"targets": ["crop", "rotation"]}),
         ("abcd", {"transformations": [*transforms.STUDIED, "simsiam"]}),
