@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--table", metavar="FILE", help="a table, with a column that names the files"
         )
+        sub.add_argument("--files", metavar="COLUMN", help="that column, if several could")
         sub.add_argument("--label", metavar="COLUMN", help="the column of labels or domains")
         sub.add_argument("--device", help="default: cuda, mps or cpu, whichever is there")
         return sub
@@ -145,17 +146,8 @@ def _train(options: argparse.Namespace) -> None:
     from stlkit.console import note
     from stlkit.training import train
 
-    flags: tuple[str, ...] = (
-        "profile",
-        "steps",
-        "seed",
-        "preset",
-        "hold_out",
-        "max_minutes",
-        "out",
-    )
-    flags += tuple(flag for flag in ("table", "label") if getattr(options, flag))
-    keywords = {flag: getattr(options, flag) for flag in flags}
+    flags = ("profile", "steps", "seed", "preset", "hold_out", "max_minutes", "out")
+    keywords = {flag: getattr(options, flag) for flag in flags} | _table_choices(options)
     keywords.update(options.set)
     name = [options.method, keywords["profile"], source_name(locate(options.data))]
     keywords["out"] = keywords["out"] or f"runs/{'-'.join(name)}-seed{keywords['seed']}"
@@ -163,9 +155,13 @@ def _train(options: argparse.Namespace) -> None:
     note(f"{run}\nLoad it with stlkit.load_run({keywords['out']!r}).")
 
 
+def _table_choices(options: argparse.Namespace) -> dict[str, str]:
+    flags = {"table": options.table, "files": options.files, "label": options.label}
+    return {flag: value for flag, value in flags.items() if value}
+
+
 def _keywords(options: argparse.Namespace) -> dict[str, Any]:
-    given = {flag: getattr(options, flag) for flag in ("size", "table", "label")}
-    return given | dict(options.set)
+    return {"size": options.size, **_table_choices(options), **dict(options.set)}
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -191,9 +187,8 @@ def _label(options: argparse.Namespace) -> None:
     from stlkit.audit import label
     from stlkit.console import note
 
-    given = label(options.model, options.data, options.column, options.out, **_keywords(options))[
-        "given"
-    ]
+    filled = label(options.model, options.data, options.column, options.out, **_keywords(options))
+    given = filled["given"]
     note(f"Filled {(~given).sum():,} cells from {given.sum():,} given ones, in {options.out}")
 
 

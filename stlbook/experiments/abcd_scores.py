@@ -9,9 +9,11 @@ import torch
 from torch.nn import functional as F
 
 from stlbook.experiments.experiment import EMBEDDED, Metrics, Score, Subject
+from stlbook.tables import paper_set
 from stlkit.data import Images
-from stlkit.data.factors import apart, periods_of
+from stlkit.data.factors import apart
 from stlkit.data.images import content_factors
+from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError
 from stlkit.evaluation import (
     ContentCodes,
@@ -21,6 +23,7 @@ from stlkit.evaluation import (
     retrieve,
     score_content,
 )
+from stlkit.evaluation.retrieval import periods_in
 from stlkit.methods import recipes
 from stlkit.settings import values_at
 from stlkit.training import Run
@@ -102,13 +105,15 @@ def _content(subject: Subject) -> Metrics:
     metrics["scores"] = table.loc["code"].to_dict()
     metrics["majority"] = table.loc["majority"].to_dict()
     if "top1" in table:
-        metrics.update(_closer_look(codes))
+        metrics.update(_closer_look(codes, subject.images.name))
     return metrics
 
 
-def _closer_look(codes: ContentCodes) -> Metrics:
+def _closer_look(codes: ContentCodes, data_name: str) -> Metrics:
     """Retrieval by the authors' rule, and how the nearest image of ours differs from the query."""
-    theirs, ours = retrieve(codes, "code"), retrieve(codes)
+    # The authors forgive SmallNORB's azimuth 2 units. In the set's own numbering that is one step.
+    tolerance = {"azimuth": 2} if paper_set(data_name) == "SmallNORB" else None
+    theirs, ours = retrieve(codes, "code", tolerance=tolerance), retrieve(codes)
     asked, found = codes.factors.iloc[ours.query], codes.factors.iloc[ours.matches[:, 0]]
     look: dict[str, Any] = {
         "code rule": {"top1": theirs.top1, "top5": theirs.top5},
@@ -183,6 +188,11 @@ def _new_hands(subject: Subject) -> Metrics:
     def scores(encoder: Any) -> dict[str, float]:
         codes = content_codes(encoder, subject.images, subject.test)
         new = codes.held_out
+        if len(set(codes.domains[new])) < 3:
+            raise InputError(
+                f"A round trip needs three held-out domains, and one in five is held out. "
+                f"{subject.images.name} has fewer than 15."
+            )
         among_new = ContentCodes(
             codes.vectors[new], codes.domains[new], codes.factors[new], new[new]
         )
@@ -204,6 +214,7 @@ def _viewpoint(subject: Subject) -> Metrics:
     """Only searches within a category count: a cow's front says nothing about a pear's."""
     _, found = _search(subject)
     views = pd.concat([subject.images.factors, subject.test.factors], ignore_index=True)
+    views = views.apply(as_factor, args=(subject.images.decimal_mark,))
     views["category"] = views.get("category", "all")
     asked, nearest = views.iloc[found.query], views.iloc[found.matches[:, 0]]
     within = asked["category"].to_numpy() == nearest["category"].to_numpy()
@@ -222,7 +233,7 @@ def error_after_offset(differences: pd.Series, period: float) -> float:
 def _turntable(subject: Subject) -> Metrics:
     """An object's 0° is however it was set down, so each two objects may differ by an offset."""
     codes, held_out = _search(subject)
-    periods = {name: turn for name, turn in periods_of(codes.factors).items() if turn > 0}
+    periods = {name: turn for name, turn in periods_in(codes).items() if turn > 0}
     if not periods:
         raise InputError(f"{subject.images.name} needs a factor 'angle', in degrees.")
     name, period = next(iter(periods.items()))

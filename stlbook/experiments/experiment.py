@@ -23,6 +23,15 @@ from stlkit.training import Run
 Record = dict[str, Any]
 Metrics = dict[str, Any]
 EMBEDDED, FULL = ("smoke", "quick"), ("colab", "paper")
+# Copies of these sets number their azimuths as the originals do, which a table cannot declare.
+_WHOLE_TURNS = {"cars3d": 24, "smallnorb": 36}
+
+
+def with_periods(images: Images) -> Images:
+    for name, turn in _WHOLE_TURNS.items():
+        if name in images.name.lower():
+            return replace(images, periods={"azimuth": turn})
+    return images
 
 
 @dataclass(frozen=True)
@@ -207,7 +216,7 @@ class Job:
                 images, test = load_train_and_test(self.data, size, share, fit="centre")
             if self.experiment.select:
                 images, test = self.experiment.select(self, images, test)
-            self._images[size] = images, test
+            self._images[size] = with_periods(images), with_periods(test)
         return self._images[size]
 
     def scores(self, model: Model) -> list[Score]:

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlbook.experiments.experiment import Job, Metrics, Score, Subject
+from stlbook.experiments.experiment import Job, Metrics, Score, Subject, with_periods
 from stlbook.experiments.runner import ending
 from stlbook.recording import rounded, save_compact
 from stlkit import evaluation, processes
@@ -272,7 +272,7 @@ _PROBE_BATCH = 256
 
 def rotation_period(images: Images) -> tuple[str, float]:
     """The first factor that is an angle, and the length of its whole turn."""
-    for name, period in periods_of(content_factors(images)).items():
+    for name, period in periods_of(content_factors(images), with_periods(images).periods).items():
         if period > 0:
             return name, period
     raise InputError(

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from stlkit.audit.models import Model, open_model, reading_for
-from stlkit.data import Images
+from stlkit.data.described import described
 from stlkit.data.images import numbered_labels
-from stlkit.data.load import Described, described, load_in_parts
+from stlkit.data.load import load_in_parts
 from stlkit.data.pictures import FULL_LEVELS
+from stlkit.data.writing import FEATURES, write_features
 from stlkit.errors import InputError
 from stlkit.evaluation.features import encode
-from stlkit.training.export import FEATURES, write_features
 
 
 def embed(
@@ -42,9 +41,7 @@ def embed(
     reading = reading_for(run, choices)
     features, labels, paths = [], [], []
     classes: list[str] = []
-    by_table = isinstance(data, Described) and data.table
-    portions = {"in_parts": True} if by_table or not isinstance(data, Described) else {}
-    for part in load_in_parts(data, split, run.settings.size, reading, **portions):
+    for part in load_in_parts(data, split, run.settings.size, reading):
         black, white = part.reading.shown or FULL_LEVELS[0]
         if not reading.shown and (black, white) not in FULL_LEVELS:
             raise InputError(
@@ -58,10 +55,10 @@ def embed(
         classes = part.classes or classes
     # An archive is read in its own order. The file gets that of `load_images`.
     order = sorted(range(len(paths)), key=paths.__getitem__)
-    paths = [paths[row] for row in order]
-    rows = np.concatenate(features)[order], np.concatenate(labels)[order]
-    if by_table:  # it is matched with all the files at once
-        blank = torch.empty(len(paths), 3, 0, 0, dtype=torch.uint8)
-        known = data.apply(Images(blank, torch.from_numpy(rows[1]), classes, paths, name=part.name))
-        rows, classes = (rows[0], numbered_labels(known)), known.classes
-    return write_features(out, *rows, classes, paths)
+    return write_features(
+        out,
+        np.concatenate(features)[order],
+        np.concatenate(labels)[order],
+        classes,
+        [paths[row] for row in order],
+    )

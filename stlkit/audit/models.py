@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from stlkit.console import warn
+from stlkit.data.described import TABLE_CHOICES
 from stlkit.data.images import Summary
 from stlkit.data.pictures import CHOICES, Reading
 from stlkit.devices import choose_device
@@ -53,7 +54,7 @@ def by_name(models: Any) -> dict[str, Any]:
 def reading_for(run: Run | None, choices: dict[str, Any]) -> Reading:
     """Images are read as the run's own were, unless the reader chooses otherwise."""
     for name in choices.keys() - set(CHOICES):
-        raise unknown("choice for reading images", name, [*CHOICES, "table", "label"])
+        raise unknown("choice for reading images", name, [*CHOICES, *TABLE_CHOICES])
     return replace(run._reading if run else Reading(), **choices)
 
 

@@ -13,8 +13,9 @@ from torch import nn
 from stlkit.audit.models import by_name, open_model, reading_for
 from stlkit.console import progress_bar, warn
 from stlkit.data import Images
+from stlkit.data.described import described
 from stlkit.data.images import some
-from stlkit.data.load import described, load_in_parts
+from stlkit.data.load import load_as
 from stlkit.devices import choose_device
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder
@@ -35,7 +36,7 @@ def _with_images(model: Any, data: Any, size: int | None, choices: Any) -> tuple
     else:
         model = open_model(model, size)
         size, reading = model.settings.size, reading_for(model, choices)
-    (images,) = load_in_parts(data, None, size, reading, sample=_SAMPLE)
+    images = load_as(data, None, size, reading, sample=_SAMPLE)
     return model, images
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stlkit.audit.models import Model, by_name, control_of, open_model, reading_for
 from stlkit.console import note, progress_bar
-from stlkit.data.load import described
+from stlkit.data.described import described
 from stlkit.evaluation.summary import fitted_and_held_out, method_scores, probe_scores
 from stlkit.storage import Output
 from stlkit.training import Run

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from stlkit.console import counted, warn
 from stlkit.data import store
+from stlkit.data.numbers import as_factor
 from stlkit.data.pictures import AS_IT_COMES, Reading, from_array, identity_of
 from stlkit.errors import InputError
 
@@ -47,6 +48,7 @@ class Images:
             hash of the file, or of the pixels as they were passed.
         groups: The folder of each image, which `split` keeps on one side; or "" for none.
         periods: The length of a whole turn, for each factor that the source declares an angle.
+        decimal_mark: That of the table, for when a column of text is asked for its numbers.
     """
 
     pixels: Tensor
@@ -60,6 +62,7 @@ class Images:
     identities: np.ndarray | None = None
     groups: list[str] | None = None
     periods: dict[str, float] = field(default_factory=dict)
+    decimal_mark: str = "."
 
     def __post_init__(self) -> None:
         if not isinstance(self.pixels, Tensor):
@@ -302,10 +305,10 @@ def content_factors(images: Images) -> pd.DataFrame:
         return pd.DataFrame(index=range(len(images)))
     counts = images.factors.groupby(images.labels.numpy()).nunique()
     varies = counts.drop(UNLABELLED, errors="ignore").max() > 1
+    factors = images.factors.loc[:, varies].apply(as_factor, args=(images.decimal_mark,))
     # Text that never recurs, such as a remark or another file's name, matches nothing.
-    texts = images.factors.select_dtypes(exclude="number")
-    varies[texts.columns[texts.nunique() == len(texts)]] = False
-    return images.factors.loc[:, varies].reset_index(drop=True)
+    texts = factors.select_dtypes(exclude="number")
+    return factors.drop(columns=texts.columns[texts.nunique() == len(texts)]).reset_index(drop=True)
 
 
 def require_unit_range(pixels: Tensor) -> None:

@@ -1,23 +1,22 @@
 """`load_images`: one entrance for every kind of source, and the parts to train and score on."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from stlkit.console import warn
 from stlkit.data.arrays import IN_MEMORY, load_in_memory
-from stlkit.data.catalogue import LISTED_SETS, NATIVE_SETS, Source, locate, paper_name
+from stlkit.data.catalogue import LISTED_SETS, NATIVE_SETS, Source, locate, paper_name, source_name
+from stlkit.data.described import Described, described, warn_of_gaps
 from stlkit.data.downloads import fetch
 from stlkit.data.embedded import load_photos, load_toys, load_trucks
-from stlkit.data.factors import column_of, read_table
-from stlkit.data.folders import read_folder
+from stlkit.data.files import open_files
+from stlkit.data.folders import Portion, read_folder
 from stlkit.data.images import (
     UNLABELLED,
     Images,
@@ -26,7 +25,7 @@ from stlkit.data.images import (
     resized,
     split_name,
 )
-from stlkit.data.native import as_hands
+from stlkit.data.native import as_hands, read_native
 from stlkit.data.pictures import AS_IT_COMES, Reading
 from stlkit.data.public import load_listed, load_public
 from stlkit.errors import InputError
@@ -46,6 +45,7 @@ def load_images(
     page: int | None = None,
     background: str | None = None,
     table: str | os.PathLike[str] | None = None,
+    files: str | None = None,
     label: str | None = None,
 ) -> Images:
     """Load images as one tensor of squares.
@@ -72,98 +72,102 @@ def load_images(
         page: For a stack or an animation, the number of the picture to take, from 0.
         background: The colour behind what is transparent. A plain cut-out goes on white.
         table: A CSV file or Excel workbook, one of whose columns names the files. The others
-            become ``factors``, in which a blank cell is unknown.
+            become ``factors``, in which a blank cell is unknown. A column holds numbers only if
+            they print just as they were typed, and otherwise text.
+        files: The heading of the column that names the files, if several could.
         label: The column that gives the labels, or domains, in place of the subfolders.
     """
+    data = described(source, {"table": table, "files": files, "label": label})
     choices: Any = fit, levels, bands, page, background
-    return load_as(
-        described(source, {"table": table, "label": label}), split, size, Reading(*choices)
-    )
+    return load_as(data, split, size, Reading(*choices))
 
 
-@dataclass(frozen=True)
-class Described:
-    """A source, with what a table says of it."""
-
-    source: Any
-    table: Path | None
-    label: str | None
-
-    def apply(self, images: Images) -> Images:
-        factors = whole = images.factors
-        if self.table:
-            if images.paths is None:
-                raise InputError(f"A table names files, and {images.name} has none. Leave it out.")
-            whole = read_table(self.table, images.paths)
-            if missing := [path for path in images.paths if path not in whole.index]:
-                warn(
-                    f"{self.table.name} has no row for {len(missing):,} of {len(images):,} images, "
-                    f"such as {missing[0]!r}. Their values are unknown."
-                )
-            factors = whole.reindex(images.paths).reset_index(drop=True)
-            others = [each for each in images.skipped if Path(each[0]).name != self.table.name]
-            images = replace(images, factors=factors, skipped=others)
-        if self.label is None:
-            return images
-        names = sorted(set(column_of(whole, self.label).dropna()))  # so that splits agree
-        if not names:
-            raise InputError(f"The column {self.label!r} is blank. Take the labels from another.")
-        labels: Any = pd.Index(names).get_indexer(pd.Index(column_of(factors, self.label)))
-        return replace(images, labels=labels, classes=[str(name) for name in names])
-
-
-def described(source: Any, choices: dict[str, Any]) -> Any:
-    """Takes ``table`` and ``label`` out of `choices`. A run keeps only the others."""
-    table, label = choices.pop("table", None), choices.pop("label", None)
-    if table is None and label is None:
-        return source
-    file = None if table is None else Path(table).expanduser()
-    return Described(source, file, None if label is None else str(label))
-
-
-def load_as(source: Any, split: str | None, size: int | None, reading: Reading) -> Images:
-    (images,) = load_in_parts(source, split, size, reading)
+def load_as(
+    source: Any, split: str | None, size: int | None, reading: Reading, sample: int | None = None
+) -> Images:
+    """Of a folder or archive, `sample` reads no more than so many images."""
+    (images,) = _load(source, split, size, reading, Portion(sample=sample))
     return images
 
 
 def load_in_parts(
-    source: Any, split: str | None, size: int | None, reading: Reading, **portions: Any
+    source: Any, split: str | None, size: int | None, reading: Reading
 ) -> Iterator[Images]:
-    """One part, unless the source is a folder or archive and `portions` asks for less at once."""
+    """A folder or archive a part at a time, and any other source as one part."""
+    return _load(source, split, size, reading, Portion(in_parts=True))
+
+
+def _load(
+    source: Any, split: str | None, size: int | None, reading: Reading, portion: Portion
+) -> Iterator[Images]:
     if size is not None and (not isinstance(size, Integral) or isinstance(size, bool) or size < 1):
         raise InputError(f"size must be a whole number of pixels, such as 32; got {size!r}.")
-    parts: Iterable[tuple[Images, int]]
-    description = source if isinstance(source, Described) else Described(source, None, None)
-    if isinstance(source := description.source, Images):
-        if split_name(split) not in ("train", "all"):
-            raise MissingSplit(source.name, split, [])
-        require_same_levels(reading, source)
-        parts = [(resized(source, size or source.size), 0)]
-    elif isinstance(source, IN_MEMORY):
-        parts = [load_in_memory(source, split, size, reading)]
-    elif isinstance(found := locate(source), Path):
-        parts = read_folder(
-            found, split, size, reading, with_factors=not description.table, **portions
-        )
-    elif found in _EMBEDDED:
-        parts = [_EMBEDDED[found](split, size)]
-    elif found in LISTED_SETS:
-        parts = [load_listed(found, split, size, reading)]
-    elif found in NATIVE_SETS:
-        native = read_folder(fetch(found), split, size, reading)
-        arranged = as_hands if found == "sign_digits" else replace
-        parts = [(replace(arranged(images), name=found), enlarged) for images, enlarged in native]
-    else:
-        parts = [load_public(found, split, size, reading.fit)]
-
-    count, enlarged, skipped, asked = 0, 0, [], replace(reading, found_levels=None)
-    for part, enlarged_here in parts:
-        part = part if portions else description.apply(part)
-        count, enlarged = count + len(part), enlarged + enlarged_here
+    data = source if isinstance(source, Described) else Described(source)
+    count = enlarged = 0
+    skipped = []
+    for part, enlarged_here in _read(data, split, size, reading, portion):
+        count += len(part)
+        enlarged += enlarged_here
         skipped += part.skipped
+        if part.reading is AS_IT_COMES:
+            part = replace(part, reading=replace(reading, found_levels=None))
         if len(part):
-            yield part if part.reading is not AS_IT_COMES else replace(part, reading=asked)
+            yield part
     _warn_of_losses(part.name, count, part.size, sorted(skipped), enlarged)
+
+
+def _read(
+    data: Described, split: str | None, size: int | None, reading: Reading, portion: Portion
+) -> Iterator[tuple[Images, int]]:
+    """Each part, and how many of its images had to be enlarged."""
+    if isinstance(data.source, Images):
+        images, enlarged = _read_again(data.source, split, size, reading), 0
+    elif isinstance(data.source, IN_MEMORY):
+        images, enlarged = load_in_memory(data.source, split, size, reading)
+    elif isinstance(found := locate(data.source), str):
+        images, enlarged = _read_named(found, split, size, reading)
+    else:
+        with open_files(found) as files:
+            native = read_native(found, files, split, size)
+            if native is None:
+                yield from read_folder(found, files, data, split, size, reading, portion)
+                return
+        images, enlarged = native
+    yield _with_table(images, data), enlarged
+
+
+def _read_again(images: Images, split: str | None, size: int | None, reading: Reading) -> Images:
+    if split_name(split) not in ("train", "all"):
+        raise MissingSplit(images.name, split, [])
+    require_same_levels(reading, images)
+    return resized(images, size or images.size)
+
+
+def _read_named(
+    name: str, split: str | None, size: int | None, reading: Reading
+) -> tuple[Images, int]:
+    if name in _EMBEDDED:
+        return _EMBEDDED[name](split, size)
+    if name in LISTED_SETS:
+        return load_listed(name, split, size, reading)
+    if name not in NATIVE_SETS:
+        return load_public(name, split, size, reading.fit)
+    download = fetch(name)
+    ((images, enlarged),) = _read(Described(download), split, size, reading, Portion())
+    if name == "sign_digits":
+        images = as_hands(images)
+    remark = images.name.removeprefix(source_name(download))  # such as _part
+    return replace(images, name=name + remark), enlarged
+
+
+def _with_table(images: Images, data: Described) -> Images:
+    if not data.table:
+        return data.apply(images, None)
+    if images.paths is None:
+        raise InputError(f"A table names files, and {images.name} has none. Leave it out.")
+    table = data.read_table(list(dict.fromkeys(images.paths)))
+    warn_of_gaps(table, images.paths)
+    return data.apply(images, table)
 
 
 def _warn_of_losses(

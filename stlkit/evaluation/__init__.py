@@ -16,14 +16,9 @@ from stlkit.evaluation.equivariance import (
     score_group_laws,
 )
 from stlkit.evaluation.invariance import measure_invariance, rank_agreement
+from stlkit.evaluation.labels import fill_labels
 from stlkit.evaluation.probes import Transfer, knn_probe, linear_probe, linear_transfer
-from stlkit.evaluation.retrieval import (
-    ContentCodes,
-    Retrieval,
-    content_codes,
-    fill_labels,
-    retrieve,
-)
+from stlkit.evaluation.retrieval import ContentCodes, Retrieval, content_codes, retrieve
 
 __all__ = [
     "Codes",

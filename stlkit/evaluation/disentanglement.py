@@ -13,12 +13,18 @@ from sklearn.neighbors import KNeighborsRegressor
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stlkit.data.factors import apart, as_coordinates, from_coordinates, periods_of
+from stlkit.data.factors import apart, as_coordinates, from_coordinates
 from stlkit.data.images import hold_out
 from stlkit.devices import choose_device, stream
 from stlkit.errors import InputError
 from stlkit.evaluation.probes import adam
-from stlkit.evaluation.retrieval import ContentCodes, Tolerance, retrieve, tolerances_of
+from stlkit.evaluation.retrieval import (
+    ContentCodes,
+    Tolerance,
+    periods_in,
+    retrieve_in_parts,
+    tolerances_of,
+)
 
 _BATCH, _PATIENCE = 128, 8
 _TRIPS, _MOST_STARTS = 500, 50
@@ -120,23 +126,28 @@ def score_content(
         to the nearest of the first. The score is how often it ends where it began. Matches must
         be consistent to be right, but can be consistent and wrong.
     """
+    pictures = _pictures(codes)
+    # No probe is fitted on a copy of an image that it is scored on.
+    is_usable = codes.held_out | ~np.isin(pictures, pictures[codes.held_out])
 
     def probe(rows: np.ndarray, targets: np.ndarray, held: np.ndarray) -> list[float]:
+        rows = rows & is_usable
         targets, held = targets[rows], held[rows]
         if not np.isin(targets[held], targets[~held]).any():
             return [np.nan, np.nan]
         accuracy = deep_probe(codes.vectors[rows], targets, held, seed=seed, epochs=epochs)
         return [pd.Series(targets[held]).value_counts(normalize=True).max(), accuracy]
 
-    scores, trips = {"domain": probe(*_domain_task(codes, seed))}, _round_trip(codes, seed)
+    scores = {"domain": probe(*_domain_task(codes, seed))}
+    trips = _round_trip(codes, pictures, seed)
     is_known = codes.factors.notna().all(axis=1).to_numpy() & (not codes.factors.columns.empty)
     if len(set(codes.domains[is_known])) < 2 or not (is_known & codes.held_out).any():
         return pd.DataFrame(scores | trips, ["majority", "code"])
 
     tolerances = tolerances_of(codes, tolerance)
-    found = retrieve(codes, tolerance=tolerances, periods=periods)
-    continuous = [name for name, limit in tolerances.items() if limit]
-    classes = codes.factors.drop(columns=continuous)
+    quantities = [name for name, limit in tolerances.items() if limit]
+    tops, errors = _retrieval_scores(codes, tolerances, periods, quantities)
+    classes = codes.factors.drop(columns=quantities)
     if not classes.columns.empty:
         content = replace(codes, factors=classes).content
         labels = [content]
@@ -144,24 +155,45 @@ def score_content(
             labels = [pd.factorize(classes[name])[0] for name in classes]
         each = [probe(content >= 0, label, codes.held_out) for label in labels]
         scores["factors"] = np.mean(each, axis=0).tolist()
-    scores["top1"] = [found.chance[0], found.top1]
-    scores["top5"] = [found.chance[1], found.top5]
-    for name in continuous:
-        period = periods_of(codes.factors, periods).get(name)
-        blind, regressed = _regression_errors(codes, name, period)
+    scores |= tops
+    for name in quantities:
+        period = periods_in(codes, periods).get(name)
+        blind, regressed = _regression_errors(codes, name, period, is_usable)
         scores[f"{name} probe error"] = [blind, regressed]
-        scores[f"{name} retrieval error"] = [blind, found.errors[name].median()]
+        scores[f"{name} retrieval error"] = [blind, errors[name]]
     return pd.DataFrame(scores | trips, ["majority", "code"])
 
 
-def _round_trip(codes: ContentCodes, seed: int) -> dict[str, list[float]]:
+def _pictures(codes: ContentCodes) -> np.ndarray:
+    """A number for each image, which it shares with its copies in the same domain."""
+    if codes.identities is None:
+        return np.arange(len(codes.domains))
+    return pd.MultiIndex.from_arrays([codes.domains, codes.identities]).factorize()[0]
+
+
+def _retrieval_scores(
+    codes: ContentCodes,
+    tolerances: Mapping[str, float],
+    periods: Mapping[str, float] | None,
+    quantities: list[str],
+) -> tuple[dict[str, list[float]], pd.Series]:
+    """Chance and the score, for top-1 and top-5; and the median error of each quantity."""
+    means, counts, errors = [], [], []
+    for part in retrieve_in_parts(codes, "across", tolerances, periods):
+        means.append([[part.chance[0], part.top1], [part.chance[1], part.top5]])
+        counts.append(len(part.query))
+        errors.append(part.errors[quantities])
+    top1, top5 = np.average(means, axis=0, weights=counts).tolist()
+    return {"top1": top1, "top5": top5}, pd.concat(errors, ignore_index=True).median()
+
+
+def _round_trip(codes: ContentCodes, pictures: np.ndarray, seed: int) -> dict[str, list[float]]:
     """Chance, and how often nearest neighbours lead through two other domains and back."""
     random, vectors = np.random.default_rng(seed), codes.vectors.cpu()
-    members = [
-        np.asarray(rows) for rows in pd.Series(0, codes.domains).groupby(level=0).indices.values()
-    ]
+    members = list(pd.Series(0, codes.domains).groupby(level=0).indices.values())
+    sizes = [len(np.unique(pictures[rows])) for rows in members]
     # A trip from a domain's only image could not fail.
-    homes = [n for n, rows in enumerate(members) if len(rows) > 1 and codes.held_out[rows].any()]
+    homes = [n for n, rows in enumerate(members) if sizes[n] > 1 and codes.held_out[rows].any()]
     if len(members) < 3 or not homes:
         return {}
     trips = []
@@ -171,14 +203,19 @@ def _round_trip(codes: ContentCodes, seed: int) -> dict[str, list[float]]:
         for stop in [*random.choice(np.delete(range(len(members)), home), 2, False), home]:
             nearest = (vectors[here] @ vectors[members[stop]].T).argmax(1).numpy()
             here = members[stop][nearest]
-        trips.append([1 / len(members[home]), np.mean(here == starts)])
+        trips.append([1 / sizes[home], np.mean(pictures[here] == pictures[starts])])
     return {"round trip": np.mean(trips, axis=0).tolist()}
 
 
-def _regression_errors(codes: ContentCodes, name: str, period: float | None) -> list[float]:
+def _regression_errors(
+    codes: ContentCodes, name: str, period: float | None, is_usable: np.ndarray
+) -> list[float]:
     """The median error of the best constant guess, and that of the probe."""
     values, vectors = codes.factors[name].to_numpy(float), codes.vectors.cpu().numpy()
-    fit, held = (part & ~np.isnan(values) for part in (~codes.held_out, codes.held_out))
+    is_usable = is_usable & ~np.isnan(values)
+    fit, held = is_usable & ~codes.held_out, is_usable & codes.held_out
+    if not fit.any():
+        return [np.nan, np.nan]
     probe = KNeighborsRegressor(min(5, fit.sum()), metric="cosine", weights="distance")
     probe.fit(vectors[fit], as_coordinates(values[fit], period))
     guesses = from_coordinates(probe.predict(vectors[held]), period)

@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from stlkit.data import Images, Task
 from stlkit.data.factors import as_coordinates, is_quantity, period_of, periods_of
 from stlkit.data.images import UNLABELLED, hold_out, require_same_levels
+from stlkit.data.numbers import as_factor, as_quantity
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation.features import Encoder, device_of, features_of, unseen
 
@@ -60,7 +61,7 @@ def linear_probe(
         periods: As in `evaluation.retrieve`. An angle's R² is that of its cosine and its sine.
         seed: Chooses the validation part.
     """
-    if factor is not None and is_quantity(_targets(train, factor), kind):
+    if factor is not None and is_quantity(_targets(train, factor), kind, train.decimal_mark):
         ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 4, 8)))
         return _r_squared(ridge, encoder, train, test, factor, periods)
     known, asked = labelled_features(encoder, train, unseen(encoder, test), factor=factor)
@@ -152,8 +153,9 @@ def knn_probe(
 
     Nearer neighbours count for more. The other arguments are those of `linear_probe`.
     """
-    if factor is not None and is_quantity(known := _targets(train, factor), kind):
-        neighbours = KNeighborsRegressor(min(k, known.count()), metric="cosine", weights="distance")
+    if factor is not None and is_quantity(_targets(train, factor), kind, train.decimal_mark):
+        k = min(k, _quantity(train, factor).count())
+        neighbours = KNeighborsRegressor(k, metric="cosine", weights="distance")
         return _r_squared(neighbours, encoder, train, test, factor, periods)
     known, asked = labelled_features(encoder, train, unseen(encoder, test), factor=factor)
     return knn_accuracy(known, asked, k)
@@ -163,15 +165,19 @@ def _r_squared(
     model: Any, encoder: Encoder, train: Images, test: Images, factor: str, periods: Any
 ) -> float:
     require_same_levels(train.reading, test)
-    assert train.factors is not None
-    period = period_of(factor, periods_of(train.factors, periods))
+    given = {**train.periods, **(periods or {})}
+    period = period_of(factor, periods_of(_quantity(train, factor).to_frame(), given))
 
     def examples(images: Images) -> Examples:
-        values = _targets(images, factor)
+        values = _quantity(images, factor)
         features = features_of(encoder, images)[values.notna()]
         return features, as_coordinates(values.dropna(), period)
 
     return float(model.fit(*examples(train)).score(*examples(unseen(encoder, test))))
+
+
+def _quantity(images: Images, factor: str) -> pd.Series:
+    return as_quantity(_targets(images, factor), images.decimal_mark)
 
 
 def adam(probe: torch.nn.Module) -> torch.optim.Optimizer:
@@ -205,7 +211,9 @@ def labelled_features(
     parts = (train, *held_out)
     for part in held_out:
         require_same_levels(train.reading, part)
-    targets = pd.concat([_targets(part, factor) for part in parts])
+    targets = pd.concat([_targets(part, factor) for part in parts], ignore_index=True)
+    if factor is not None:  # among numbers, NA is no class
+        targets = as_factor(targets, train.decimal_mark)
     ends = np.cumsum([len(part) for part in parts])
     numbers, names = pd.factorize(targets, sort=True)
     labels = np.split(numbers, ends[:-1])

@@ -1,6 +1,6 @@
 """Content codes, and retrieval: given one object in a pose, find that pose among another's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 
@@ -13,18 +13,15 @@ from torch.nn import functional as F
 
 from stlkit.console import note, warn
 from stlkit.data import Images
-from stlkit.data.factors import (
-    SMALLNORB,
-    apart,
-    column_of,
-    is_measured,
-    lies_on,
-    numeric,
-    period_of,
-    periods_of,
-    usual_step,
+from stlkit.data.factors import apart, is_measured, numeric, period_of, periods_of, usual_step
+from stlkit.data.images import (
+    UNLABELLED,
+    content_factors,
+    identities_of,
+    require_same_levels,
+    with_domains,
 )
-from stlkit.data.images import UNLABELLED, content_factors, require_same_levels, with_domains
+from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation.features import Encoder, features_of, unseen
 
@@ -38,12 +35,16 @@ class ContentCodes:
         domains: The name of each image's domain.
         factors: The factors that vary within a domain. It has no columns if none is known.
         held_out: A mask of the rows to score on.
+        periods: Those that the images declare, as in `Images`.
+        identities: Those of the images, which tell copies. By default no image is a copy.
     """
 
     vectors: Tensor
     domains: np.ndarray
     factors: pd.DataFrame
     held_out: np.ndarray
+    periods: Mapping[str, float] = field(default_factory=dict)
+    identities: np.ndarray | None = None
 
     @property
     def content(self) -> np.ndarray:
@@ -79,6 +80,7 @@ def content_codes(encoder: Encoder, train: Images, test: Images) -> ContentCodes
     factors = pd.DataFrame(index=range(len(vectors)))
     if names:
         factors = pd.concat([train.factors, test.factors], ignore_index=True)[names]
+        factors = factors.apply(as_factor, args=(train.decimal_mark,))
     return ContentCodes(
         F.normalize(torch.from_numpy(vectors).float(), dim=1),
         np.concatenate(
@@ -86,48 +88,15 @@ def content_codes(encoder: Encoder, train: Images, test: Images) -> ContentCodes
         ),
         factors,
         np.arange(len(vectors)) >= len(train),
+        train.periods,
+        np.concatenate([identities_of(part) for part in parts]),
     )
-
-
-def fill_labels(encoder: Encoder, images: Images, column: str) -> pd.DataFrame:
-    """Give each image whose cell in `column` is blank the value of the nearest labelled image.
-
-    Args:
-        encoder: A run, or any function from float images in [0, 1] to vectors.
-        images: With that column among their factors, and two values or more in it.
-
-    Returns:
-        A row for each image, with its ``path``, the `column`, a ``confidence``, and whether the
-        value was ``given``. Given values are never changed, and have a confidence of 1. For the
-        others it is 1 − d₁ / d₂, where d₁ is the distance to the nearest labelled image and d₂
-        that to the nearest with another value. It ranks the answers, and is not a probability.
-    """
-    values = column_of(images.factors, column).reset_index(drop=True)
-    kinds, names = pd.factorize(values)
-    if len(names) < 2 or column in ("path", "confidence", "given"):
-        raise InputError(
-            f"The column {column!r} has {len(names)} different values. Label an image of each "
-            "kind, in a column that is not named path, confidence or given."
-        )
-    given, confidence = kinds >= 0, np.ones(len(images))
-    vectors = F.normalize(torch.from_numpy(features_of(encoder, images)))
-    of_kind, blanks = torch.from_numpy(kinds[given]), np.flatnonzero(~given)
-    for start in range(0, len(blanks), 256):
-        rows = blanks[start : start + 256]
-        distances = torch.cdist(vectors[rows], vectors[given])
-        nearest = distances.new_full((len(rows), len(names)), torch.inf)
-        nearest.scatter_reduce_(1, of_kind.expand_as(distances), distances, "amin")
-        two = nearest.topk(2, largest=False)
-        kinds[rows] = two.indices[:, 0]
-        confidence[rows] = 1 - (two.values[:, 0] / two.values[:, 1]).nan_to_num(1)
-    paths = images.paths or [""] * len(images)
-    filled = {column: names.take(kinds), "confidence": confidence, "given": given}
-    return pd.DataFrame({"path": paths, **filled})
 
 
 TOP = 5
 # Cars3D has these cars twice over, or nearly so. Retrieval between them would be trivial.
 TWINS = [("car_031", "car_123"), ("car_169", "car_172"), ("car_013", "car_059")]
+_SIMILARITIES_AT_ONCE = 2**22
 
 Tolerance = float | Mapping[str, float] | None
 
@@ -174,55 +143,87 @@ def retrieve(
 ) -> Retrieval:
     """Search by cosine for images with the factors of each held-out image.
 
-    A search whose gallery holds no correct image is left out, and a warning counts these.
+    Images whose factors are not known take no part. A search whose gallery holds no correct image
+    is left out, and a warning counts these.
 
     Args:
         codes: From `content_codes`.
         rule: With ``"across"``, every query searches each other domain in turn, except a twin of
-            its own in Cars3D, and all factors must be equal. ``"code"`` is the easier rule of the
+            its own in Cars3D, and all factors must be equal. ``"code"`` is the rule of the
             authors' later code: one search among all other images, the query's own domain and
-            twins included, in which SmallNORB's azimuth may be one step off.
+            twins included. That gives more right answers, and more wrong ones near the query.
         tolerance: How far a factor may be off and still count as equal: a number for all numeric
             factors, or one for each by name, such as ``{"angle": 2}``. By default it is 0, and for
             a factor of measured values half the usual step between the images of one domain.
         periods: The length of a whole turn for factors that are angles, or 0 for one that is not.
-            A column named angle, azimuth, yaw or heading that spans 180 to 360 needs none.
+            A column named angle, azimuth, yaw or heading that spans 180 to 360 needs none, and
+            neither does an angle in ``Images.periods``.
     """
+    parts = list(retrieve_in_parts(codes, rule, tolerances_of(codes, tolerance), periods))
+    counts = [len(part.query) for part in parts]
+    chance = np.average([part.chance for part in parts], axis=0, weights=counts)
+    return Retrieval(
+        np.concatenate([part.query for part in parts]),
+        np.concatenate([part.matches for part in parts]),
+        np.concatenate([part.correct for part in parts]),
+        (chance[0], chance[1]),
+        pd.concat([part.errors for part in parts], ignore_index=True),
+        sum(len(query) for query, _ in _searches(codes, rule)) - sum(counts),
+    )
+
+
+def retrieve_in_parts(
+    codes: ContentCodes,
+    rule: str,
+    tolerances: Mapping[str, float],
+    periods: Mapping[str, float] | None,
+) -> Iterator[Retrieval]:
+    """`retrieve`, some queries at a time. With many domains, all searches would fill the memory."""
     if rule not in ("across", "code"):
         raise unknown("rule", rule, ("across", "code"))
-    asked = np.flatnonzero(codes.held_out & (codes.content >= 0))
-    tolerances = tolerances_of(codes, tolerance)
-    if rule == "code" and lies_on(codes.factors, SMALLNORB):
-        tolerances.setdefault("azimuth", 2)
-    periods = periods_of(codes.factors, _by_name("periods", periods or {}, codes))
+    periods = periods_in(codes, periods)
+    asked = kept = 0
+    for query, gallery in _searches(codes, rule):
+        fits = _fits(codes.factors, query, gallery, tolerances, periods)
+        fits &= query[:, None] != gallery
+        is_possible = fits.any(1)
+        asked += len(query)
+        kept += int(is_possible.sum())
+        if is_possible.any():
+            yield _search(codes, query[is_possible], gallery, fits[is_possible], periods)
+    _report_dropped(codes, asked - kept, kept)
 
-    parts, dropped = [], 0
-    is_known = codes.content >= 0
-    for query, gallery in _searches(codes, asked, rule):
-        if not is_known[gallery].any():  # nothing could judge a search in this domain
-            continue
-        itself = query[:, None] == gallery
-        fits = _fits(codes.factors, query, gallery, tolerances, periods) & ~itself
-        dropped += int((~fits.any(1)).sum())
-        query, itself, fits = (rows[fits.any(1)] for rows in (query, itself, fits))
-        similarity = (codes.vectors[query] @ codes.vectors[gallery].T).cpu().numpy()
-        count = len(gallery) - (rule == "code")
-        top = min(TOP, count)
-        nearest = torch.from_numpy(np.where(itself, -np.inf, similarity)).topk(top).indices.numpy()
-        nearest = nearest[:, np.minimum(np.arange(TOP), top - 1)]
-        right = fits.sum(1)
-        chance = np.stack([right / count, 1 - comb(count - right, top) / comb(count, top)], axis=1)
-        parts.append((query, gallery[nearest], np.take_along_axis(fits, nearest, 1), chance))
-    _report_dropped(codes, dropped, sum(len(part[0]) for part in parts))
-    query, matches, correct, chance = (np.concatenate(column) for column in zip(*parts))
 
+def _search(
+    codes: ContentCodes,
+    query: np.ndarray,
+    gallery: np.ndarray,
+    fits: np.ndarray,
+    periods: Mapping[str, float],
+) -> Retrieval:
+    """`fits` says which images of the gallery are correct for each query."""
+    itself = query[:, None] == gallery
+    count = len(gallery) - int(itself.any())
+    top = min(TOP, count)
+    similarity = (codes.vectors[query] @ codes.vectors[gallery].T).cpu().numpy()
+    nearest = torch.from_numpy(np.where(itself, -np.inf, similarity)).topk(top).indices.numpy()
+    nearest = nearest[:, np.minimum(np.arange(TOP), top - 1)]
+    matches, correct = gallery[nearest], np.take_along_axis(fits, nearest, 1)
+
+    right = fits.sum(1)
+    chance = (np.mean(right / count), np.mean(1 - comb(count - right, top) / comb(count, top)))
     errors = {}
     for name in numeric(codes.factors):
-        values = codes.factors[name].to_numpy(float)
+        values = codes.factors[name].to_numpy()
         if not np.isnan(period := periods.get(name, 0)):
             errors[name] = apart(values[query], values[matches[:, 0]], period)
-    by_chance = (chance[:, 0].mean(), chance[:, 1].mean())
-    return Retrieval(query, matches, correct, by_chance, pd.DataFrame(errors), dropped)
+    return Retrieval(query, matches, correct, chance, pd.DataFrame(errors))
+
+
+def periods_in(codes: ContentCodes, periods: Mapping[str, float] | None = None) -> dict[str, float]:
+    """The caller's `periods` come first, and then those that the images declare."""
+    declared = {name: period for name, period in codes.periods.items() if name in codes.factors}
+    return periods_of(codes.factors, declared | _by_name("periods", periods or {}, codes))
 
 
 def tolerances_of(codes: ContentCodes, tolerance: Tolerance) -> dict[str, float]:
@@ -253,19 +254,23 @@ def _by_name(argument: str, values: Mapping[str, float], codes: ContentCodes) ->
     return dict(values)
 
 
-def _searches(
-    codes: ContentCodes, asked: np.ndarray, rule: str
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def _searches(codes: ContentCodes, rule: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The rows of some queries, and those of the gallery that they search."""
-    everything = np.arange(len(codes.domains))
+    known = np.flatnonzero(codes.content >= 0)
+    asked = known[codes.held_out[known]]
     if rule == "code":
-        return [(part, everything) for part in np.array_split(asked, 1 + len(asked) // 256)]
-    searches = []
-    for domain in np.unique(codes.domains):
-        kin = next((pair for pair in TWINS if domain in pair), [domain])
-        strangers = asked[~np.isin(codes.domains[asked], kin)]
-        searches.append((strangers, everything[codes.domains == domain]))
-    return searches
+        yield from _in_parts(asked, known)
+        return
+    names, numbers = np.unique(codes.domains, return_inverse=True)
+    for number in np.unique(numbers[known]):
+        kin = next((pair for pair in TWINS if names[number] in pair), [names[number]])
+        is_stranger = ~np.isin(names, kin)[numbers[asked]]
+        yield from _in_parts(asked[is_stranger], known[numbers[known] == number])
+
+
+def _in_parts(query: np.ndarray, gallery: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for part in np.array_split(query, 1 + len(query) * len(gallery) // _SIMILARITIES_AT_ONCE):
+        yield part, gallery
 
 
 def _fits(
@@ -291,7 +296,7 @@ def _report_dropped(codes: ContentCodes, dropped: int, kept: int) -> None:
     names = list(codes.factors)
     remedy = (
         "If the values were measured, pass a tolerance= that covers their error. Keep only the "
-        "columns of factors.csv whose values recur across domains."
+        "columns of the table whose values recur across domains."
     )
     if not kept:
         raise InputError(

@@ -1,6 +1,5 @@
-"""Writing an encoder, or its features, for use outside stlkit. The ending decides the format."""
+"""Writing an encoder for use outside stlkit. The ending decides the format."""
 
-import csv
 import io
 import os
 from collections import OrderedDict
@@ -9,8 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import safetensors.torch
 import torch
 from torch import nn
@@ -19,19 +16,12 @@ from stlkit.errors import InputError
 from stlkit.storage import Output
 from stlkit.training.checkpoints import own_copy
 
-FEATURES_FORMAT = 1
 _SIGNATURE = "exported by stlkit"
 _GRAPHS = (".onnx", ".pt2")
 _ENCODER = Output(
     "An encoder",
     dict.fromkeys((*_GRAPHS, ".safetensors", ".pt", ".pth", ".bin", ".ckpt"), _SIGNATURE.encode()),
 )
-FEATURES = Output(
-    "Features", {".npz": rb"classes\.npy.*format\.npy", ".csv": b'^"path","class","y0"'}
-)
-LABELS = Output("Labels", {".csv": rb'^"path",[^\n]*,"confidence","given"\n'})
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-_ROWS_AT_ONCE = 4096
 
 
 def write_encoder(encoder: Any, size: int, path: str | os.PathLike[str]) -> Path:
@@ -88,53 +78,3 @@ def _graph(encoder: nn.Module, size: int, suffix: str) -> bytes:
             f"{str(error)[:300]}\nIf it uses len(x), write x.shape[0]. Or export its weights as "
             ".safetensors."
         ) from error
-
-
-def write_features(
-    path: str | os.PathLike[str],
-    features: np.ndarray,
-    labels: np.ndarray,
-    classes: list[str],
-    paths: list[str],
-) -> Path:
-    with FEATURES.open(path) as file:
-        if Path(path).suffix.lower() == ".npz":
-            np.savez(
-                file,
-                features=features,
-                paths=np.array(paths, str),
-                labels=labels,
-                classes=np.array(classes, str),
-                format=FEATURES_FORMAT,
-            )
-        else:
-            names = {-1: "", **dict(enumerate(classes))}
-            for start in range(0, max(1, len(features)), _ROWS_AT_ONCE):
-                rows = slice(start, start + _ROWS_AT_ONCE)
-                named = [names.get(label, str(label)) for label in labels[rows].tolist()]
-                file.write(_csv(features[rows], named, paths[rows], header=start == 0))
-    return Path(path).expanduser()
-
-
-def write_labels(path: str | os.PathLike[str], labels: pd.DataFrame) -> None:
-    safe = labels.round({"confidence": 3}).rename(columns=_as_text)
-    for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(_as_text)
-    with LABELS.open(path) as file:
-        text = safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        file.write(text.encode(errors="backslashreplace"))
-
-
-def _csv(features: np.ndarray, classes: list[str], paths: list[str], header: bool) -> bytes:
-    table = pd.DataFrame(features.astype(float).round(6)).add_prefix("y")
-    table.insert(0, "path", [_as_text(path) for path in paths])
-    table.insert(1, "class", [_as_text(name) for name in classes])
-    text = table.to_csv(
-        index=False, header=header, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
-    )
-    return text.encode(errors="backslashreplace")
-
-
-def _as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from reading the cell as a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -22,6 +22,7 @@ from stlkit.data.images import (
     resized,
 )
 from stlkit.data.pictures import Reading
+from stlkit.data.writing import write_features
 from stlkit.devices import choose_device
 from stlkit.errors import InputError
 from stlkit.methods import METHODS, Method, name_of
@@ -32,7 +33,7 @@ from stlkit.profiles import options_of
 from stlkit.settings import Own, Settings, make_settings
 from stlkit.storage import SHIPPED_WEIGHTS, explained
 from stlkit.training.checkpoints import Checkpoint, RunFolder, read_checkpoint
-from stlkit.training.export import write_encoder, write_features
+from stlkit.training.export import write_encoder
 from stlkit.training.identity import require_same_features
 from stlkit.training.stepper import build_model, load_weights
 

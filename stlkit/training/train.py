@@ -17,8 +17,8 @@ import torch
 from stlkit import devices, processes
 from stlkit.console import note, warn
 from stlkit.data import Images, load_images
+from stlkit.data.described import TABLE_CHOICES, described
 from stlkit.data.images import pixel_hashes, resized, summarise, with_domains
-from stlkit.data.load import described
 from stlkit.data.pictures import CHOICES
 from stlkit.errors import InputError, TrainingError, unknown
 from stlkit.methods import Method, method_named, name_of
@@ -98,10 +98,10 @@ def train(
             choices of `load_images`, such as ``fit`` and ``table``, apply to a source.
     """
     method = name_of(method)
-    for_loading = {*CHOICES, "table", "label"} & (overrides.keys() - keywords_of(method))
+    for_loading = {*CHOICES, *TABLE_CHOICES} & (overrides.keys() - keywords_of(method))
     choices = {name: overrides.pop(name) for name in for_loading}
     known = {*MANNER, *CHOICES, *all_keywords(), *keywords_of(method), "profile", "preset", "out"}
-    known |= {"table", "label"}
+    known |= set(TABLE_CHOICES)
     for name in overrides.keys() - known:
         raise unknown("keyword", name, sorted(known))
     settings = choose_settings(method, profile, preset, **overrides)

@@ -1,11 +1,17 @@
+import pandas as pd
 import pytest
 from helpers import png, write
 
 from stlkit import load_images
+from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError
 
 CLEAN = "path,angle,kind\nb/é.png,-1.5,tall\na/1.png,20,wide\n"
 EXPECTED = {"angle": [20, -1.5], "kind": ["wide", "tall"]}
+
+
+def factors_of(images):
+    return images.factors.apply(as_factor, args=(images.decimal_mark,))
 
 
 def load(tmp_path, table, root=""):
@@ -27,7 +33,7 @@ def load(tmp_path, table, root=""):
 @pytest.mark.parametrize("root", ["", "wrap/"])
 def test_spreadsheet_forms_read_as_the_clean_file(tmp_path, table, root):
     images = load(tmp_path, table, root)
-    assert images.factors.to_dict("list") == EXPECTED
+    assert factors_of(images).to_dict("list") == EXPECTED
     assert images.skipped == []
     assert images[[1]].factors["kind"].tolist() == ["tall"]
 
@@ -47,10 +53,11 @@ def test_a_wrong_table_is_refused(tmp_path, table, message):
         load(tmp_path, table.encode())
 
 
-def test_a_stray_word_among_numbers_is_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="'angle' is kept as text, because 'big' .for 'a/1.png'"):
-        images = load(tmp_path, CLEAN.replace("20", "big").encode())
-    assert images.factors["angle"].tolist() == ["big", "-1.5"]
+def test_a_stray_word_among_numbers_is_pointed_out_when_numbers_are_asked_for(tmp_path, recwarn):
+    images = load(tmp_path, (CLEAN.replace("20", "big") + "c.png,1,x").encode())
+    assert images.factors["angle"].tolist() == ["big", "-1.5"] and not recwarn
+    with pytest.warns(UserWarning, match="'angle' counts as text: 'big'"):
+        as_factor(pd.Series(["big", "1", "2"], name="angle"), ".")
 
 
 @pytest.mark.parametrize("mark", ["NA", "n/a", "#N/A", "NaN"])
@@ -59,7 +66,15 @@ def test_the_usual_marks_for_an_unknown_number_are_blanks(tmp_path, mark):
     assert angles.fillna(0).tolist() == [0, -1.5]
 
 
-@pytest.mark.parametrize("encoding, words", [("cp1252", "café niño"), ("cp1251", "кошка собака")])
+@pytest.mark.parametrize(
+    "encoding, words",
+    [
+        ("cp1252", "café niño"),
+        ("cp1251", "кошка собака"),
+        ("gbk", "红色 蓝色"),
+        ("cp874", "สวัสดีครับ แมวน้ำ"),
+    ],
+)
 def test_a_table_saved_by_windows_keeps_its_words(tmp_path, encoding, words):
     table = "path;kind\n" + "".join(f"{word}.png;{word}\n" for word in words.split())
     files = {f"{word}.png": png() for word in words.split()}
@@ -67,26 +82,41 @@ def test_a_table_saved_by_windows_keeps_its_words(tmp_path, encoding, words):
     assert images.factors["kind"].tolist() == words.split()
 
 
-def column(tmp_path, delimiter, first, second, beside="x"):
+def with_cells(tmp_path, delimiter, first, second, beside="x"):
     rows = [("path", "n", "other"), ("a/1.png", first, beside), ("b/é.png", second, beside)]
     table = "\n".join(delimiter.join(f'"{cell}"' for cell in row) for row in rows)
-    return load(tmp_path, table.encode()).factors["n"].tolist()
+    return load(tmp_path, table.encode())
 
 
 @pytest.mark.parametrize(
-    "delimiter, cells, message",
+    "cells",
     [
-        (";", ["1.000", "500"], "thousands separator"),
-        ("\t", ["1,000", "500"], "thousands separator"),
-        (",", ["1,000", "2,000,000"], "thousands separator"),
-        (",", ["1.1", "1.10"], "'1.1' and '1.10' would become the same"),
-        (",", ["01", "1"], "would become the same"),
-        (",", ["007", "012"], "leading zeros"),
+        ["007", "012"],
+        ["1.10", "2.20"],
+        ["1E3", "2E5"],
+        ["1", "1.0"],
+        ["1,5", "2"],
+        ["+1", "1" * 20],
     ],
 )
-def test_identifiers_and_ambiguous_numbers_stay_text(tmp_path, delimiter, cells, message):
-    with pytest.warns(UserWarning, match=message):
-        assert column(tmp_path, delimiter, *cells) == cells
+def test_cells_stay_as_they_were_typed(tmp_path, cells):
+    assert with_cells(tmp_path, ",", *cells).factors["n"].tolist() == cells
+
+
+@pytest.mark.filterwarnings("ignore:The factor")
+@pytest.mark.parametrize(
+    "delimiter, cells",
+    [
+        (";", ["1.000", "500"]),
+        (";", ["1.125", "500"]),
+        ("\t", ["1,000", "500"]),
+        (",", ["1,000", "2,000,000"]),
+        (",", ["1.1", "1.10"]),
+        (",", ["01", "1"]),
+    ],
+)
+def test_identifiers_and_ambiguous_numbers_never_become_numbers(tmp_path, delimiter, cells):
+    assert factors_of(with_cells(tmp_path, delimiter, *cells))["n"].tolist() == cells
 
 
 @pytest.mark.filterwarnings("error")
@@ -101,4 +131,4 @@ def test_identifiers_and_ambiguous_numbers_stay_text(tmp_path, delimiter, cells,
     ],
 )
 def test_the_rest_of_the_table_settles_a_decimal_mark(tmp_path, delimiter, cells, numbers):
-    assert column(tmp_path, delimiter, *cells) == numbers
+    assert factors_of(with_cells(tmp_path, delimiter, *cells))["n"].tolist() == numbers

@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import torch
@@ -10,8 +11,9 @@ from helpers import png, write
 
 import stlkit
 from stlkit.cli import main
-from stlkit.data import load_train_and_test
+from stlkit.data import load_train_and_test, sheets
 from stlkit.data.downloads import DOWNLOADS, Download
+from stlkit.data.writing import write_labels
 from stlkit.errors import InputError
 from stlkit.evaluation import ContentCodes, content_codes, fill_labels, score_content
 from stlkit.methods.matching import soft_matches
@@ -68,6 +70,8 @@ def test_a_name_is_kept_and_one_that_looks_the_same_is_the_same_domain(tmp_path,
         (CLEAN.partition("\n")[2], {}, "no headed column"),
         (CLEAN + "\nBo,a.png,3", {}, "already has other values"),
         (CLEAN.replace("Zoë", "NA"), {}, "may be a name or mean unknown"),
+        (CLEAN.replace("Zoë", "nan"), {}, "may be a name or mean unknown"),
+        (CLEAN.replace(".png", ".PNG"), {}, "'b.PNG'.*such as 'a.png'"),
         (CLEAN, {"label": "subjcet"}, "Did you mean 'subject'"),
     ],
 )
@@ -91,6 +95,105 @@ def test_splits_share_the_tables_numbering(tmp_path):
     assert (train.labels.tolist(), test.labels.tolist()) == ([0, -1], [1])
 
 
+def numbered(tmp_path, text, count=8, **keywords):
+    files = {f"{number}.png": png(number) for number in range(count)}
+    folder = write(tmp_path / "set", files | {"t.csv": text.encode()})
+    images = stlkit.load_images(folder, table=folder / "t.csv", label="kind", **keywords)
+    return [images.classes[label] for label in images.labels]
+
+
+def test_of_several_columns_that_could_name_the_files_the_reader_chooses(tmp_path):
+    text = pd.DataFrame({"id": [2, 0, 1], "kind": list("cab")}).to_csv()
+    with pytest.raises(InputError, match="one without a heading, id.*files="):
+        numbered(tmp_path, text, 3)
+    assert numbered(tmp_path, text, 3, files="id") == list("abc")
+    with pytest.raises(InputError, match="no column 'di'"):
+        numbered(tmp_path, text, 3, files="di")
+    with pytest.raises(InputError, match="No cell of the column 'kind'.*'c'.*'0.png'"):
+        numbered(tmp_path, text, 3, files="kind")
+
+
+@pytest.mark.filterwarnings("ignore:Found no file")
+@pytest.mark.parametrize(
+    "head, row",
+    [
+        ("id,kind\n", "{n},{kind}"),
+        ("id,kind\n90,1\n91,0\n", "{n},{kind}"),
+        (",file,kind\n", "{other},{n}.png,{kind}"),
+        (",kind\n", "{n}.png,{kind}"),
+        ("Trial 7,May\nfile,kind\ngone.png,1\n", "{n}.png,{kind}"),
+        ("file,kind,mass\n,,kg\n", "{n}.png,{kind},1"),
+        ("mass;file;kind\n", "1,5;C:/lab/{n}.png;{kind}"),
+        ("tags,file,kind\n", "a|b;c,C:/lab/{n}.png,{kind}"),
+    ],
+)
+def test_the_headings_and_the_files_are_found(tmp_path, head, row):
+    rows = [row.format(n=n, other=7 - n, kind=n % 2) for n in range(8)]
+    assert numbered(tmp_path, head + "\n".join(rows)) == ["0", "1"] * 4
+
+
+def test_a_table_is_matched_against_all_splits(tmp_path):
+    files = {f"train/{n}.png": png(n) for n in range(10)} | {"test/10.png": png(10)}
+    text = "id,kind\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(10))
+    folder = write(tmp_path / "set", files | {"t.csv": text.encode()})
+    with pytest.warns(UserWarning, match="no row for 1 of 1"):
+        _, held_out = load_train_and_test(folder, table=folder / "t.csv", label="kind")
+    assert [path[:5] for path in held_out.paths] == ["train"] * 2
+    write(folder, {"test/0.png": png(11)})
+    with pytest.raises(InputError, match="fits both 'test/0.png' and 'train/0.png'"):
+        stlkit.load_images(folder, table=folder / "t.csv")
+
+
+def test_a_merged_cell_holds_for_its_rows_and_far_cells_cost_nothing(tmp_path):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for row in [["Spring"], ["file", "subject"], ["a.png", "Al"], ["b.png"], ["c.png", 7]]:
+        book.active.append(row)
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("B3:B4")
+    book.active["XFD1000000"] = " "
+    book.save(content)
+    images = load(tmp_path, content.getvalue(), "t.xlsx")
+    assert images.classes == ["7", "Al"] and images.labels.tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("limit", ["MAX_TABLE_CELLS", "MAX_TABLE_BYTES"])
+@pytest.mark.parametrize(
+    "content, name", [(CLEAN.encode(), "t.csv"), (workbook(), "t.xlsx")], ids=["text", "workbook"]
+)
+def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch, limit, content, name):
+    monkeypatch.setattr(sheets, limit, 10)
+    with pytest.raises(InputError, match="past the limit"):
+        load(tmp_path, content, name)
+
+
+@pytest.mark.parametrize("given", [["1.10", "1E3", "007"], ["+", "-", "'a"], ["-3", "=1", 'a"b']])
+def test_what_label_writes_covers_all_splits_and_reads_back_the_same(tmp_path, given):
+    column, out = "sign\n(0-9)", tmp_path / "filled.csv"
+    names = ["train/a.png", "train/b.png", "train/-c.png", "test/d.png"]
+    folder = write(tmp_path / "set", {name: png(seed) for seed, name in enumerate(names)})
+    table = pd.DataFrame({"file": [*names, "gone.png"], column: [*given, "", "lost"]})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.warns(UserWarning, match="no file for 1 of the rows.*gone.png"):
+        filled = stlkit.audit.label("abcd", folder, column, out, table=tmp_path / "t.csv")
+    assert filled["path"][~filled["given"]].tolist() == ["test/d.png"]
+    images = stlkit.load_images(folder, table=out, label=column)
+    read = dict(zip(images.paths, (images.classes[label] for label in images.labels)))
+    assert read == dict(zip(names, given))
+
+
+def test_a_corrected_table_is_kept_beside_the_new_one(tmp_path):
+    labels, out = (
+        pd.DataFrame({"path": ["a"], "k\n2": "x", "confidence": 1, "given": True}),
+        tmp_path / "f.csv",
+    )
+    write_labels(out, labels)
+    write_labels(out, labels)
+    assert list(tmp_path.iterdir()) == [out]
+    out.write_text(out.read_text().replace('"x"', '"mine"'))
+    write_labels(out, labels)
+    assert "mine" in (tmp_path / "f.1.csv").read_text() and "mine" not in out.read_text()
+
+
 def test_labels_are_filled_the_given_stay_and_the_surest_are_right_more_often():
     random, truth = np.random.default_rng(0), np.arange(600) % 3
     colours = (80 + 60 * np.eye(3)[truth] + random.normal(0, 35, (600, 3))).clip(0, 255)
@@ -111,7 +214,7 @@ def test_every_command_takes_a_table_and_never_writes_over_it(tmp_path, monkeypa
     write(tmp_path / "hands", {name: png(seed, 32, 32) for seed, name in enumerate(names)})
     monkeypatch.chdir(tmp_path)
     table.to_csv("lab.csv", index=False)
-    data = ["hands", "--table", "lab.csv", "--label", "who"]
+    data = ["hands", "--table", "lab.csv", "--files", "file", "--label", "who"]
     brief = ["--profile", "smoke", "--preset", "partial", "--hold-out", "0.2", "--out", "run"]
     assert main(["train", "abcd", *data, *brief]) == main(["evaluate", "run", *data]) == 0
     assert "round trip" in capsys.readouterr().out

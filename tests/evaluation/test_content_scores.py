@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from stlbook.experiments.abcd_scores import translation_errors
 from stlkit import transforms
+from stlkit.data import Images
 from stlkit.errors import InputError
 from stlkit.evaluation import (
     ContentCodes,
@@ -19,6 +20,7 @@ from stlkit.evaluation import (
     deep_probe,
     measure_invariance,
     rank_agreement,
+    retrieval,
     retrieve,
     score_content,
 )
@@ -73,9 +75,11 @@ def test_retrieval_equals_a_search_by_loops_and_leaves_out_twins():
     assert found.top5 == np.mean([POSE[query] in POSE[list(rest)] for query, *rest in expected])
 
 
-def test_the_authors_rule_searches_everything_but_the_query_and_forgives_smallnorb_a_step():
+def test_the_authors_rule_searches_everything_but_the_query_and_may_forgive_a_step():
     factors = pd.DataFrame({"elevation": 0, "azimuth": 2 * POSE + 16 * (POSE == 9), "lighting": 0})
-    found = retrieve(codes_of((POSE + DOMAIN % 2) % 10, factors=factors), "code")
+    codes = codes_of((POSE + DOMAIN % 2) % 10, factors=factors)
+    assert "azimuth" not in retrieve(codes).errors  # no set is known by the look of its values
+    found = retrieve(replace(codes, periods={"azimuth": 36}), "code", tolerance={"azimuth": 2})
     assert len(found.query) == 24 and not (found.matches == found.query[:, None]).any()
     gaps = np.abs(
         factors["azimuth"].to_numpy()[found.matches]
@@ -86,9 +90,32 @@ def test_the_authors_rule_searches_everything_but_the_query_and_forgives_smallno
     )
 
 
-def test_a_users_azimuth_is_not_smallnorbs():
-    factors = pd.DataFrame({"elevation": 0, "azimuth": 36 * POSE, "lighting": "left"})
-    assert retrieve(codes_of(DOMAIN, factors=factors), "code").top1 == 0
+@pytest.mark.parametrize("rule", ["across", "code"])
+def test_images_without_factors_are_no_wrong_answers(rule):
+    twice = np.tile(np.arange(120), 2)
+    codes = codes_of(POSE)
+    blank = pd.DataFrame({"pose": np.where(np.arange(240) < 120, np.nan, POSE[twice])})
+    codes = ContentCodes(codes.vectors[twice], codes.domains[twice], blank, codes.held_out[twice])
+    found = retrieve(codes, rule)
+    assert found.top1 == 1 and found.matches.min() >= 120
+
+
+def test_scores_in_small_parts_are_those_of_one_search(monkeypatch):
+    codes = replace(codes_of(POSE), vectors=F.normalize(torch.randn(120, 3)))
+    found = retrieve(codes)
+    monkeypatch.setattr(retrieval, "_SIMILARITIES_AT_ONCE", 70)
+    assert np.array_equal(retrieve(codes).matches, found.matches)
+    scores = score_content(codes, epochs=1)
+    assert scores["top1"].tolist() == pytest.approx([found.chance[0], found.top1])
+    assert scores["top5"].tolist() == pytest.approx([found.chance[1], found.top5])
+
+
+def test_a_copy_ends_a_round_trip_and_fits_no_probe():
+    contents = torch.randint(256, (8, 3, 8, 8), generator=torch.Generator().manual_seed(0))
+    pixels = torch.cat([(contents + shade).clamp(0, 255) for shade in range(3)]).byte()
+    images = Images(pixels, torch.arange(24) // 8, list("abc"))
+    scores = score_content(content_codes(lambda x: x.flatten(1) - 0.5, images, images), epochs=1)
+    assert scores["round trip"].tolist() == [1 / 8, 1] and scores["domain"].isna().all()
 
 
 def test_factors_that_training_never_saw_have_no_probe_score():
