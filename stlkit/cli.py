@@ -147,7 +147,8 @@ def _train(options: argparse.Namespace) -> None:
     from stlkit.training import train
 
     flags = ("profile", "steps", "seed", "preset", "hold_out", "max_minutes", "out")
-    keywords = {flag: getattr(options, flag) for flag in flags} | _table_choices(options)
+    keywords = {flag: getattr(options, flag) for flag in flags}
+    keywords.update(_table_choices(options))
     keywords.update(options.set)
     name = [options.method, keywords["profile"], source_name(locate(options.data))]
     keywords["out"] = keywords["out"] or f"runs/{'-'.join(name)}-seed{keywords['seed']}"

@@ -28,6 +28,9 @@ def as_numbers(cells: pd.Series, decimal_mark: str) -> pd.Series:
     if pd.api.types.is_numeric_dtype(cells):
         return cells
     texts = cells.map(str).astype(str).str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+    separator = "[ ',]" if decimal_mark == "." else "[ '.]"
+    is_grouped = texts.str.fullmatch(rf"[-+]?\d{{1,3}}({separator}\d{{3}})+[{decimal_mark}]\d+")
+    texts = texts.mask(is_grouped, texts.str.replace(separator, "", regex=True))
     is_doubtful = texts.str.fullmatch(_DOUBTFUL) & ~texts.str.contains(decimal_mark, regex=False)
     numbers = pd.to_numeric(texts.str.replace(",", ".").mask(is_doubtful), errors="coerce")
     return numbers.mask(numbers.abs() == float("inf"))

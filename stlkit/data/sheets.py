@@ -27,13 +27,14 @@ class Sheet(NamedTuple):
 
 
 def readings_of(name: str, content: bytes) -> Iterator[Sheet]:
-    """A workbook's first sheet; or a text, split at each delimiter that it may have."""
+    """Each sheet of a workbook; or a text, split at each delimiter that it may have."""
     if name.lower().endswith((".xlsx", ".xlsm")):
-        yield Sheet(_workbook_rows(name, content), ",")
+        for sheet in _worksheets(name, content):
+            yield Sheet(_worksheet_rows(name, sheet), ",")
         return
     text = as_it_looks(_decoded(name, content))
     for delimiter in _DELIMITERS:
-        if delimiter in text:
+        if delimiter in text or delimiter == ",":
             check_size(name, cells=text.count(delimiter) + max(map(text.count, "\r\n")))
             yield Sheet(_text_rows(name, text, delimiter), delimiter)
 
@@ -84,8 +85,7 @@ def _text_rows(name: str, text: str, delimiter: str) -> dict[int, list[str]]:
     return rows
 
 
-def _workbook_rows(name: str, content: bytes) -> dict[int, list[str]]:
-    sheet = _first_sheet(name, content)
+def _worksheet_rows(name: str, sheet: Any) -> dict[int, list[str]]:
     # `iter_rows` would make a cell for every empty place, as far as anything is formatted.
     texts = {place: _as_typed(cell.value) for place, cell in sheet._cells.items()}
     cells = {place: text for place, text in texts.items() if text}
@@ -98,13 +98,13 @@ def _workbook_rows(name: str, content: bytes) -> dict[int, list[str]]:
     return {line: [cells.get((line, column), "") for column in columns] for line in lines}
 
 
-def _first_sheet(name: str, content: bytes) -> Any:
+def _worksheets(name: str, content: bytes) -> list[Any]:
     import openpyxl
 
     try:
         entries = zipfile.ZipFile(io.BytesIO(content)).infolist()
         check_size(name, size=sum(entry.file_size for entry in entries))
-        return openpyxl.load_workbook(io.BytesIO(content), data_only=True).worksheets[0]
+        return openpyxl.load_workbook(io.BytesIO(content), data_only=True).worksheets
     except InputError:
         raise
     except Exception as error:  # the parser raises all kinds on damaged input

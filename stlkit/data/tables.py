@@ -44,6 +44,8 @@ class FileNames:
 
     def fitting(self, cell: str) -> list[str]:
         name = _normal(cell)
+        if name not in self.by_end:
+            name = name.removesuffix(".0")  # beside a blank, pandas writes 7 as 7.0
         if name in self.by_end and name not in self.whole:
             return self.by_end[name]
         return next(([self.whole[end]] for end in self._ends(name) if end in self.whole), [])
@@ -63,12 +65,14 @@ def _normal(path: str) -> str:
 
 def read_table(name: str, content: bytes, paths: list[str], files: str | None = None) -> Table:
     """`paths` are all the files of the source, and `files` heads the column that names them."""
-    names, sheet = FileNames(paths), Sheet({}, ",")
+    names = FileNames(paths)
+    beginning: list[list[str]] = []
     for sheet in readings_of(name, content):
         place = _place_of(files, sheet) if files else _place_of_the_names(name, sheet, names)
         if place:
             return _matched(name, sheet, *place, names)
-    beginning = [[cell[:80] for cell in row[:8]] for row in islice(sheet.rows.values(), 4)]
+        first_rows = islice(sheet.rows.values(), 4)
+        beginning = beginning or [[cell[:80] for cell in row[:8]] for row in first_rows]
     wanted = f"column {files!r}" if files else "headed column that names the files"
     raise InputError(
         f"{name} has no {wanted}. It begins {beginning}, and the files have names such as "

@@ -62,6 +62,8 @@ def faces():
     for number, (person, part) in enumerate(people, 1):
         face = Image.new("RGB", (178, 218), "white")
         face.paste((25 * person,) * 3, (16, 32, 160, 192))
+        if part:  # a round trip among copies of one picture could not fail
+            face.putpixel((number, 100), (0, 0, 0))
         files[f"img_align_celeba/{number:06}.jpg"] = encoded(face, "JPEG", quality=95)
         lists = [
             text + f"{number:06}.jpg {value}\r\n" for text, value in zip(lists, (person, part))
@@ -92,6 +94,13 @@ def test_cars3d_follows_its_list_and_its_axes(cars, tmp_path):
     assert (24 * images.factors["elevation"] + images.factors["azimuth"]).tolist() == [
         *range(96)
     ] * 2
+
+
+def test_cars3d_with_a_car_missing_is_named_a_part(cars):
+    write(data_folder() / "cars3d", {name: cars[name] for name in cars if "002" not in name})
+    with pytest.warns(UserWarning, match="in list.txt, but missing"):
+        images = stlkit.load_images("cars3d")
+    assert (images.name, images.periods) == ("cars3d_part", {"azimuth": 24})
 
 
 def test_the_real_cars3d_files_give_the_pictures_of_the_jpeg_copy(real_data):

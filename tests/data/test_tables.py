@@ -120,6 +120,7 @@ def test_of_several_columns_that_could_name_the_files_the_reader_chooses(tmp_pat
         ("id,kind\n", "{n},{kind}"),
         ("id,kind\n90,1\n91,0\n", "{n},{kind}"),
         (",file,kind\n", "{other},{n}.png,{kind}"),
+        ("id,kind\n", "{n}.0,{kind}"),
         (",kind\n", "{n}.png,{kind}"),
         ("Trial 7,May\nfile,kind\ngone.png,1\n", "{n}.png,{kind}"),
         ("file,kind,mass\n,,kg\n", "{n}.png,{kind},1"),
@@ -151,6 +152,7 @@ def test_a_merged_cell_holds_for_its_rows_and_far_cells_cost_nothing(tmp_path):
     book.active.merge_cells("A1:B1")
     book.active.merge_cells("B3:B4")
     book.active["XFD1000000"] = " "
+    book.create_sheet("Cover", 0).append(["Notes", "none"])
     book.save(content)
     images = load(tmp_path, content.getvalue(), "t.xlsx")
     assert images.classes == ["7", "Al"] and images.labels.tolist() == [1, 1, 0]
