@@ -65,11 +65,12 @@ RECIPES = {
     "abcd-random": ("abcd", {"negatives": "random", "transformations": []}),
 }
 _TURNING = {"pairs": "azimuth", "pair_period": 360, "transformations": []}
-ADDED = {  # by the release 9f73814
+ADDED = {  # after the first release
     "stl-group": ("stl", {"preset": "group"}),
     "stl-group-backbone": ("stl", {"preset": "group", "filter_energies": False}),
     "stl-cayley": ("stl", {"preset": "group", "action": "cayley", "code_form": "difference"}),
     "abcd-matched": ("abcd", {"preset": "matched"}),
+    "abcd-partial": ("abcd", {"preset": "partial"}),
     "equimod-constant": ("equimod", {"label_constant": 0}),
     "stl-pairs": ("stl", _TURNING),
     "sie-pairs": ("sie", {**_TURNING, "pair_starts": "own"}),
@@ -84,6 +85,7 @@ RECIPES |= ADDED
 STORED = [*BASES, *WITH_DOMAINS, *(f"{method}-simclr" for method in ON_A_BASE)]
 STORED += ["stl-byol", "stl-simsiam", "stl-barlow", "augself-byol", "stl-sharp"]
 PRESETS = [None, "code", "sharp", "imagenet100", "smallnorb", "celeba", "group", "matched"]
+PRESETS += ["partial"]
 PROFILES = ["smoke", "quick", "cpu", "colab", "paper"]
 COMMON = {"profile": "smoke", "size": 16, "steps": 3, "device": "cpu", "progress": False}
 
@@ -197,6 +199,10 @@ def _pack_small(folder):
 
     (path,) = folder.glob("*.safetensors")
     stored = read_checkpoint(path)
+    if stored.settings.encoder.startswith("timm:"):  # too large to keep exactly
+        del stored.evidence["features"]
+    if "features" in stored.evidence:  # those are checked against the exact weights
+        return
     write_checkpoint(
         path, replace(stored, weights=coarse(stored.weights), state=coarse(stored.state))
     )
@@ -234,8 +240,13 @@ def _write(home):
         stlkit.audit.evaluate("simclr", pictures, out=scratch / "scores.json")
         stlkit.audit.embed(str(run), pictures, scratch / "features.npz")
         stlkit.audit.embed(str(run), pictures, scratch / "features.csv")
+        table = scratch / "table.csv"
+        table.write_text("file,kind\n0.png,even\n1.png,odd\n")
+        stlkit.audit.label(str(run), pictures, "kind", scratch / "labels.csv", table=table)
+        stlkit.chapter.note_source(scratch, "toys")
         (scratch / "pins.json").write_text(json.dumps(pins))
-        for name in ("pins.json", "scores.json", "features.npz", "features.csv"):
+        outputs = ["scores.json", "features.npz", "features.csv", "labels.csv", "source.json"]
+        for name in ("pins.json", *outputs):
             tar.add(scratch / name, name)
 
 
