@@ -30,8 +30,8 @@ from stlkit.errors import InputError, TrainingError
 from stlkit.profiles import choose_settings
 from stlkit.results import paper_table, read_record
 from stlkit.training.cpu import Conv3x3, keeping_freed_memory
+from stlkit.training.plan import fit_images, fit_settings
 from stlkit.training.stepper import Stepper, build_model
-from stlkit.training.train import fit_images, fit_settings
 from stlkit.transforms import Augmentation
 
 _AUGMENTED_IMAGES, _MOST_IMAGES = 256, 4500

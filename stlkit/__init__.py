@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from stlkit.methods import Method
     from stlkit.report import equivariance_report
     from stlkit.stl_loss import STLLoss
-    from stlkit.training import Run, load_run
-    from stlkit.training.train import train
+    from stlkit.training import Run, load_run, train
     from stlkit.transforms.augmentation import aligned_views
 
 __version__ = "0.1.0"

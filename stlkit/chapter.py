@@ -142,9 +142,10 @@ def run_folder(
         raise InputError(f"The notebook sets {own} itself. Take them out of overrides.")
     chain = overrides.get("transformations")
     if isinstance(chain, list | tuple) and any(map(callable, chain)):
-        from stlkit.transforms.pairs import named
+        from stlkit.training.own_code import Digests
 
-        overrides = overrides | {"transformations": [named(link) for link in chain]}
+        chain = [Digests({"link": link}).compiled if callable(link) else link for link in chain]
+        overrides = overrides | {"transformations": chain}
     changes = sorted(item for item in overrides.items() if item[0] not in MANNER)
     suffix = "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:6] if changes else ""
     return f"{method}-{profile}-{data}-seed{seed}{suffix}"
@@ -152,7 +153,7 @@ def run_folder(
 
 def announce(*runs: dict[str, Any]) -> None:
     """Say how long all these runs will take. Each is the keywords of a call of `train`."""
-    from stlkit.training.train import seconds_left
+    from stlkit.training.trainer import seconds_left
 
     if long := [run for run in runs if run["profile"] not in ("smoke", "quick")]:
         total = duration(sum(seconds_left(**run) for run in long))

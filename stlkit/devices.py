@@ -2,9 +2,10 @@
 
 import os
 import platform
+import random
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -177,11 +178,28 @@ def fastest_convolutions() -> Iterator[None]:
         torch.backends.cudnn.benchmark = previous
 
 
-def private_randomness(device: torch.device) -> AbstractContextManager[None]:
+@contextmanager
+def private_randomness(device: torch.device) -> Iterator[None]:
     """Whatever is seeded or drawn inside leaves the caller's random numbers as they were."""
+    of_torch = torch.random.fork_rng([])
     if device.type in ("cuda", "mps"):
-        return torch.random.fork_rng([device.index or 0], device_type=device.type)
-    return torch.random.fork_rng([])
+        of_torch = torch.random.fork_rng([device.index or 0], device_type=device.type)
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    try:
+        with of_torch:
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+
+
+def seed_all(seed: int, device: torch.device) -> None:
+    """Python's, NumPy's and PyTorch's global generators, from which a reader's code may draw."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if device.type in ("cuda", "mps"):
+        torch.get_device_module(device).manual_seed(seed)
 
 
 def seed_for(seed: int, purpose: str, position: int = 0) -> int:

@@ -186,6 +186,12 @@ def make_settings(values: dict[str, Any]) -> Settings:
     return _with_fields(tuple(options))(**values)
 
 
+def own_objects(settings: Settings) -> dict[str, Any]:
+    """The reader's method, encoder and transformations, by their names."""
+    names = [settings.method, settings.encoder, *getattr(settings, "transformations", ())]
+    return {str(name): name.value for name in names if isinstance(name, Own)}
+
+
 def differences(settings: Settings, stored: Settings) -> list[str]:
     """In words, whatever keeps `stored` from being this run. Epochs only set the steps."""
     here, there = ({**RETIRED, **vars(each), "epochs": 0} for each in (settings, stored))

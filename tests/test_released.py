@@ -1,7 +1,10 @@
 """Today's package against the pins of each release. `released.py` says what they cover."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 import tarfile
 from dataclasses import replace
 
@@ -24,11 +27,11 @@ def _unpacked(release):
         return {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
 
 
-FILES = {release: _unpacked(release) for release in ("bd6c8b4", "9f73814")}
+FILES = {release: _unpacked(release) for release in ("bd6c8b4", "9f73814", "0998954")}
 PINS = {release: json.loads(files["pins.json"]) for release, files in FILES.items()}
-# A run of format 1 cannot tell whether code or a table of the reader's is still the same.
-NEED_A_WORD = ["stl-pairs", "sie-pairs", "own-method", "own-module", "abcd-own-module"]
-NEED_A_WORD += ["own-function"]
+# These cannot tell whether code or a table of the reader's is still the same.
+OWN_CODE = ["own-method", "own-module", "abcd-own-module", "own-function"]
+NEED_A_WORD = {"9f73814": [*OWN_CODE, "stl-pairs", "sie-pairs"], "0998954": OWN_CODE}
 ONLY_STLS = ["code_layers", "code_projector", "equi_weight", "trans_weight"]  # see the changelog
 # The pins have every member of these two classes, and the API page lists three of each.
 UNLISTED = re.compile(r"stlkit\.(Method|STLLoss)\.(?!(build|forward|after_step|code|move)$)")
@@ -71,7 +74,7 @@ def test_a_stored_run_opens_and_continues_as_the_release_would(release, name, tm
     assert len(stored.history) == 1 and stored.encode(released.images()).isfinite().all()
     for setting in json.loads((tmp_path / "run.json").read_text())["settings"]:
         assert hasattr(stored.settings, setting)
-    word = {"resume": True} if name in NEED_A_WORD else {}
+    word = {"resume": True} if name in NEED_A_WORD.get(release, ()) else {}
     if word:
         with pytest.raises(InputError, match="resume=True"):
             released.train(name, out=tmp_path)
@@ -85,6 +88,32 @@ def test_a_finished_run_gives_the_same_features(release, name, tmp_path):
     pinned = torch.tensor(PINS[release]["finished"][name])
     assert run.finished
     torch.testing.assert_close(run.encode(released.images()[:2]), pinned, atol=1e-4, rtol=1e-3)
+
+
+@each_pin("finished")
+def test_a_finished_run_is_handed_back_and_asks_at_most_once(release, name, tmp_path):
+    restore(release, f"finished-{name}", tmp_path)
+    if name in NEED_A_WORD[release]:
+        with pytest.raises(InputError, match="earlier release.*resume=True"):
+            released.train(name, out=tmp_path)
+        released.train(name, out=tmp_path, resume=True)
+    features = released.train(name, out=tmp_path).encode(released.images()[:2])
+    pinned = torch.tensor(PINS[release]["finished"][name])
+    torch.testing.assert_close(features, pinned, atol=1e-4, rtol=1e-3)
+
+
+def test_the_last_releases_runs_continue_on_an_older_processor(tmp_path):
+    names = ["stl-group", "abcd-partial", "stl-pairs"]
+    for name in names:
+        restore("0998954", name, tmp_path / name)
+    program = (
+        f"import released\nfor n in {names}: released.train(n, out={str(tmp_path)!r} + '/' + n)"
+    )
+    older = {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41"}
+    command = [sys.executable, "-c", program]
+    subprocess.run(command, cwd=ROOT / "tests", env=os.environ | older, check=True)
+    for name in names:
+        assert_same_history(stlkit.load_run(tmp_path / name), PINS["0998954"]["continued"][name])
 
 
 def test_a_run_on_central_squares_continues_by_the_step_that_its_error_names(tmp_path):

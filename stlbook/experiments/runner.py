@@ -22,8 +22,10 @@ from stlkit.results import read_record
 from stlkit.settings import Settings, differences
 from stlkit.storage import locked
 from stlkit.training import Run, loop, train
-from stlkit.training.checkpoints import RunFolder, stored_settings
-from stlkit.training.train import fit_images, fit_settings, seconds_left
+from stlkit.training.folder import RunFolder
+from stlkit.training.migrations import stored_settings
+from stlkit.training.plan import fit_images, fit_settings
+from stlkit.training.trainer import seconds_left
 
 
 def carry_out(*jobs: Job, show: bool = True) -> None:

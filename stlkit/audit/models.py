@@ -55,7 +55,7 @@ def reading_for(run: Run | None, choices: dict[str, Any]) -> Reading:
     """Images are read as the run's own were, unless the reader chooses otherwise."""
     for name in choices.keys() - set(CHOICES):
         raise unknown("choice for reading images", name, [*CHOICES, *TABLE_CHOICES])
-    return replace(run._reading if run else Reading(), **choices)
+    return replace(run.reading if run else Reading(), **choices)
 
 
 def control_of(run: Run) -> Run:

@@ -9,8 +9,12 @@ import pandas as pd
 
 from stlkit.audit.models import Model, by_name, control_of, open_model, reading_for
 from stlkit.console import note, progress_bar
+from stlkit.data import Images
 from stlkit.data.described import described
-from stlkit.evaluation.summary import fitted_and_held_out, method_scores, probe_scores
+from stlkit.errors import InputError
+from stlkit.evaluation.held_out import shared_parts
+from stlkit.evaluation.summary import method_scores, probe_scores
+from stlkit.methods import METHODS
 from stlkit.storage import Output
 from stlkit.training import Run
 
@@ -47,13 +51,13 @@ def evaluate(
     # All are opened at once, so that a misspelt name shows before any time is spent.
     runs = {name: open_model(model, size) for name, model in by_name(models).items()}
     data = described(data, choices)
-    readings = {name: reading_for(run, choices) for name, run in runs.items()}
-    parts, suffix = fitted_and_held_out(runs, data, readings)
+    readings = [reading_for(run, choices) for run in runs.values()]
+    parts = shared_parts([*runs.values()], readings, data)
+    suffix = "" if parts[0].is_held_out else _mark_as_seen(runs, parts[0].scored.name)
     settings = _differing_settings(runs)
     results, rows = [], {}
     with progress_bar(total=2 * len(runs), desc="scoring") as bar:
-        for name, run in runs.items():
-            train, test = parts[name]
+        for (name, run), (train, test, _) in zip(runs.items(), parts):
             result: dict[str, Any] = {"model": name, "settings": settings[name]}
             for state, each in {"trained": run, "untrained": control_of(run)}.items():
                 scores = probe_scores(each, train, test) | method_scores(each, train, test)
@@ -64,12 +68,30 @@ def evaluate(
     if train.labels is None:
         note(f"{train.name} has no classes, so there is no accuracy. Pass --label for some.")
     if out is not None:
-        facts = {"name": train.name, "train": len(train), "held out": len(test)}
-        text = json.dumps({"format": _SCORES_FORMAT, "data": facts, "models": results})
-        plain = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN
-        with _SCORES.open(out) as file:
-            file.write(json.dumps(plain, indent=1).encode() + b"\n")
+        _write_scores(out, train, test, results)
     return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["model", "weights"]))
+
+
+def _mark_as_seen(runs: dict[str, Run], data_name: str) -> str:
+    problem = f"Training saw all the images of {data_name} that could be held out, or may have."
+    remedy = "For held-out scores, train with hold_out=0.2, or score on other images."
+    if any(map(_reads_labels, runs.values())):
+        raise InputError(f"{problem} {remedy}")
+    note(f"{problem} It saw no label, so the scores are given, marked as seen. {remedy}")
+    return " (seen)"
+
+
+def _reads_labels(run: Run) -> bool:
+    is_the_readers = run.settings.method not in METHODS
+    return is_the_readers or run.model.needs_domains or bool(getattr(run.settings, "pairs", ""))
+
+
+def _write_scores(out: Any, train: Images, test: Images, results: list[dict[str, Any]]) -> None:
+    facts = {"name": train.name, "train": len(train), "held out": len(test)}
+    text = json.dumps({"format": _SCORES_FORMAT, "data": facts, "models": results})
+    plain = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN
+    with _SCORES.open(out) as file:
+        file.write(json.dumps(plain, indent=1).encode() + b"\n")
 
 
 def _differing_settings(runs: dict[str, Run]) -> dict[str, dict[str, Any]]:

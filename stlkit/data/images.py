@@ -134,16 +134,22 @@ class Images:
         Returns:
             The rest, and the held-out part.
         """
-        if not 0 < fraction < 1:
-            raise InputError(f"fraction must lie between 0 and 1, such as 0.1; got {fraction}.")
-        held = held_out_part(self, fraction, seed)
-        if not held.any():
-            raise InputError(
-                f"A fraction of {fraction} holds out none of these {len(self)} images, as each "
-                "class keeps one, and copies and subfolders stay together. Use more images per "
-                "class, or a larger fraction."
-            )
+        held = held_out_mask(self, fraction, seed)
         return self[~held], self[held]
+
+
+def held_out_mask(images: Images, fraction: float, seed: int = 0) -> np.ndarray:
+    """The mask of `Images.split`, which is never empty."""
+    if not 0 < fraction < 1:
+        raise InputError(f"fraction must lie between 0 and 1, such as 0.1; got {fraction}.")
+    held = held_out_part(images, fraction, seed)
+    if not held.any():
+        raise InputError(
+            f"A fraction of {fraction} holds out none of these {len(images)} images, as each class "
+            "keeps one, and copies and subfolders stay together. Use more images per class, or a "
+            "larger fraction. If the subfolders mean nothing, put their files into one folder."
+        )
+    return held
 
 
 def some(images: Images, count: int) -> Images:
@@ -157,7 +163,7 @@ def some(images: Images, count: int) -> Images:
 def held_out_part(
     images: Images, fraction: float, seed: int, barred: np.ndarray | None = None
 ) -> np.ndarray:
-    """The mask of `Images.split`. No `barred` image is in it, nor any that belongs with one."""
+    """A mask, which may be empty. No `barred` image is in it, nor any that belongs with one."""
     labels, families = numbered_labels(images), _families(images)
     if (labels == UNLABELLED).all():
         labels = np.zeros_like(labels)

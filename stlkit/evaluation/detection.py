@@ -1,14 +1,11 @@
 """The STL paper's Table 4: Faster R-CNN with a C4 backbone, trained, run and scored."""
 
 import io
-import math
 import os
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from copy import deepcopy
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -16,19 +13,19 @@ import torch
 from torch import Tensor, nn
 
 from stlkit import devices, processes
-from stlkit.console import progress_bar
 from stlkit.data.boxes import Scene, Scenes
 from stlkit.data.samplers import shuffled_batches
 from stlkit.devices import seed_for
-from stlkit.errors import InputError, TrainingError
+from stlkit.errors import InputError
 from stlkit.methods.lord import weights_hash
 from stlkit.methods.optimizers import make_optimizer
 from stlkit.networks.backbones import is_foreign
 from stlkit.networks.encoders import FeatureEncoder
 from stlkit.settings import Settings, make_settings
 from stlkit.training import Run
-from stlkit.training.checkpoints import Checkpoint, RunFolder
-from stlkit.training.loop import TRAINING_PER_SAVING
+from stlkit.training.checkpoints import Checkpoint
+from stlkit.training.loop import Loop
+from stlkit.training.manner import Manner
 
 _ANCHORS = (32, 64, 128, 256, 512)  # for a short side of 800 px
 _ASPECTS = (0.5, 1.0, 2.0)
@@ -131,9 +128,6 @@ def average_precision(found: list[Detections], scenes: Scenes) -> pd.Series:
     return pd.Series(100 * scorer.stats[:3], ["AP", "AP50", "AP75"])
 
 
-_CHECKPOINT_SECONDS = 120
-
-
 @dataclass(frozen=True)
 class Schedule:
     """How a detector is trained. The defaults are App. C's, and MoCo's where that is silent.
@@ -178,62 +172,64 @@ def train_detector(
             f"A detector cannot start from {run.settings.method} with the encoder "
             f"{run.settings.encoder}. Use stl or a rival, with one of stlkit's own encoders."
         )
-    device = run.device
-    precision = devices.choose_precision(device)
-    processes.join(device)
-    settings, data = _settings(run, schedule, len(scenes)), scenes.summary()
-    folder = None if out is None else RunFolder(Path(out).expanduser())
-    with ExitStack() as held:
-        held.enter_context(devices.private_randomness(device))
-        torch.manual_seed(settings.seed)
+    manner = Manner(out=out, device=run.device, progress=progress)
+    processes.join(manner.device)
+    record = Checkpoint(_settings(run, schedule, len(scenes)), scenes.summary())
+    with devices.private_randomness(manner.device), ExitStack() as held:
+        stepper = _DetectorStepper(run, scenes, schedule, record.settings, manner)
+        if manner.folder:
+            record = manner.folder.claim(record.settings, record.data, held) or record
+        record.hardware = devices.describe_hardware(manner.device, manner.precision)
+        Loop(stepper, record, manner).run()
+    return stepper.model.eval()
+
+
+class _DetectorStepper:
+    def __init__(
+        self, run: Run, scenes: Scenes, schedule: Schedule, settings: Settings, manner: Manner
+    ) -> None:
+        self.scenes, self.schedule, self.manner = scenes, schedule, manner
+        self.seed = settings.seed
+        torch.manual_seed(self.seed)
         classes = len(scenes.classes)
-        model = c4_detector(run.model.encoder, classes, schedule.sides, schedule.regions)
-        processes.synchronise_batch_norm(model.to(device).train(), device)
-        optimizer = make_optimizer(list(model.parameters()), settings)
-        scaler = devices.loss_scaler(device, precision, 2.0**10)
-        momenta = {n: optimizer.state[p]["momentum_buffer"] for n, p in model.named_parameters()}
-        stored = folder and processes.from_first(lambda: folder.claim(settings, data, held))
-        if stored:
-            model.load_state_dict(stored.weights)
-            devices.restore_scaler(scaler, stored.state)
-            for name, momentum in momenta.items():
-                momentum.copy_(stored.state[name])
-        losses = stored.history["loss"] if stored else []
-        checkpoint = Checkpoint(settings, data, model.state_dict(), momenta, {"loss": losses})
-        checkpoint.hardware = devices.describe_hardware(device, precision)
+        self.model = c4_detector(run.model.encoder, classes, schedule.sides, schedule.regions)
+        processes.synchronise_batch_norm(self.model.to(manner.device).train(), manner.device)
+        self.network = processes.parallel(self.model, False)
+        self.optimizer = make_optimizer(list(self.model.parameters()), settings)
+        self.scaler = devices.loss_scaler(manner.device, manner.precision, 2.0**10)
+        self.batches = shuffled_batches(len(scenes), schedule.batch_size, self.seed)
+        self.momenta = {
+            name: self.optimizer.state[weight]["momentum_buffer"]
+            for name, weight in self.model.named_parameters()
+        }
 
-        network = processes.parallel(model, False)
-        batches = shuffled_batches(len(scenes), schedule.batch_size, settings.seed)
-        next_save = time.monotonic() + _CHECKPOINT_SECONDS
-        bar = progress_bar(progress, total=schedule.steps, initial=len(losses), desc="detector")
-        held.enter_context(bar)
-        for step in range(len(losses), schedule.steps):
-            # torchvision draws sizes and regions from the global generator.
-            torch.manual_seed(seed_for(settings.seed, f"boxes {processes.rank()}", step))
-            rows = batches(step).chunk(processes.count())[processes.rank()]
-            optimizer.zero_grad()
-            loss = torch.zeros((), device=device)
-            for part in rows.split(images_at_once(schedule)):
-                with devices.autocast(device, precision):
-                    share = _loss(network, [scenes.items[row] for row in part], device)
-                share = share * (len(part) / len(rows))
-                scaler.scale(share).backward()
-                loss += share.detach()
-            losses.append(processes.mean(loss).item())
-            if not math.isfinite(losses[-1]):
-                raise TrainingError(f"The detector diverged at step {step + 1:,}. Lower its rate.")
-            optimizer.param_groups[0]["lr"] = schedule.rate(step)
-            scaler.step(optimizer)
-            scaler.update()
-            bar.update()
+    def __call__(self, step: int) -> dict[str, Tensor]:
+        device = self.manner.device
+        # torchvision draws sizes and regions from the global generator.
+        torch.manual_seed(seed_for(self.seed, f"boxes {processes.rank()}", step))
+        rows = self.batches(step).chunk(processes.count())[processes.rank()]
+        self.optimizer.zero_grad()
+        loss = torch.zeros((), device=device)
+        for part in rows.split(images_at_once(self.schedule)):
+            with devices.autocast(device, self.manner.precision):
+                share = _loss(self.network, [self.scenes.items[row] for row in part], device)
+            share = share * (len(part) / len(rows))
+            self.scaler.scale(share).backward()
+            loss += share.detach()
+        self.optimizer.param_groups[0]["lr"] = self.schedule.rate(step)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return {"loss": loss}
 
-            now = time.monotonic()
-            if folder and processes.rank() == 0 and (now > next_save or step + 1 == schedule.steps):
-                checkpoint.state.update(devices.scaler_state(scaler))
-                folder.save(checkpoint)
-                saving = time.monotonic() - now
-                next_save = now + max(_CHECKPOINT_SECONDS, TRAINING_PER_SAVING * saving)
-    return model.eval()
+    def restore(self, record: Checkpoint) -> None:
+        self.model.load_state_dict(record.weights)
+        devices.restore_scaler(self.scaler, record.state)
+        for name, momentum in self.momenta.items():
+            momentum.copy_(record.state[name])
+
+    def stored_in(self, record: Checkpoint) -> Checkpoint:
+        state = self.momenta | devices.scaler_state(self.scaler)
+        return replace(record, weights=self.model.state_dict(), state=state)
 
 
 def images_at_once(schedule: Schedule) -> int:

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stlkit.console import progress_bar, warn
+from stlkit.console import progress_bar
 from stlkit.data import Images
 from stlkit.data.images import float_batches
 from stlkit.errors import InputError
 from stlkit.networks.backbones import evaluating, modules_behind
 from stlkit.training import Run
+from stlkit.training.run import batches_of_run
 
 Encoder = Run | Callable[[Tensor], Tensor]
 
@@ -33,7 +34,7 @@ def size_of(encoder: Encoder) -> int | None:
 
 def batches_for(encoder: Encoder, images: Images | Tensor) -> Iterator[Tensor]:
     if isinstance(encoder, Run):
-        return encoder._batches(images)
+        return batches_of_run(encoder, images)
     return float_batches(images, device=device_of(encoder))
 
 
@@ -107,21 +108,6 @@ def _as_vectors(output: Any, count: int) -> Tensor:
             "with lambda x: model(x).mean((2, 3)), and tokens (N, T, d) with model(x).mean(1)."
         )
     return vectors.float() if vectors.element_size() < 4 else vectors
-
-
-def unseen(encoder: Encoder, held_out: Images) -> Images:
-    """The images that are really held out, which for a run are those that it did not train on."""
-    seen = encoder._saw(held_out) if isinstance(encoder, Run) else np.zeros(len(held_out), bool)
-    if seen.all():
-        raise InputError(
-            f"The run was trained on all {len(held_out):,} of these images, so they are not held "
-            "out. Split first, as in images, held_out = images.split(0.2), and train on the first."
-        )
-    if seen.any():
-        warn(
-            f"Left out {seen.sum():,} of the held-out images, because the run was trained on them."
-        )
-    return held_out[~seen] if seen.any() else held_out
 
 
 def features_of(encoder: Encoder, images: Images | Tensor) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import accuracy_score, recall_score
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
@@ -20,15 +20,9 @@ from stlkit.data.factors import as_coordinates, is_quantity, period_of, periods_
 from stlkit.data.images import UNLABELLED, hold_out, require_same_levels
 from stlkit.data.numbers import as_factor, as_quantity
 from stlkit.errors import InputError, unknown
-from stlkit.evaluation.features import Encoder, device_of, features_of, unseen
-
-Examples = tuple[np.ndarray, np.ndarray]  # features and their targets
-
-
-def knn_accuracy(known: Examples, asked: Examples, k: int = 20) -> float:
-    classifier = KNeighborsClassifier(min(k, len(known[1])), metric="cosine", weights="distance")
-    return float(classifier.fit(*known).score(*asked))
-
+from stlkit.evaluation.features import Encoder, device_of, features_of
+from stlkit.evaluation.held_out import unseen
+from stlkit.neighbours import Examples, knn_accuracy
 
 _PENALTIES = (500, 50, 5, 0.5, 0.05)
 _MOST_CLASSES_TO_CHOOSE_ON = 100
@@ -64,7 +58,7 @@ def linear_probe(
     if factor is not None and is_quantity(_targets(train, factor), kind, train.decimal_mark):
         ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 4, 8)))
         return _r_squared(ridge, encoder, train, test, factor, periods)
-    known, asked = labelled_features(encoder, train, unseen(encoder, test), factor=factor)
+    known, asked = labelled_features(encoder, train, unseen(encoder, test, train), factor=factor)
     return linear_accuracy(known, asked, seed)
 
 
@@ -157,7 +151,7 @@ def knn_probe(
         k = min(k, _quantity(train, factor).count())
         neighbours = KNeighborsRegressor(k, metric="cosine", weights="distance")
         return _r_squared(neighbours, encoder, train, test, factor, periods)
-    known, asked = labelled_features(encoder, train, unseen(encoder, test), factor=factor)
+    known, asked = labelled_features(encoder, train, unseen(encoder, test, train), factor=factor)
     return knn_accuracy(known, asked, k)
 
 
@@ -173,7 +167,7 @@ def _r_squared(
         features = features_of(encoder, images)[values.notna()]
         return features, as_coordinates(values.dropna(), period)
 
-    return float(model.fit(*examples(train)).score(*examples(unseen(encoder, test))))
+    return float(model.fit(*examples(train)).score(*examples(unseen(encoder, test, train))))
 
 
 def _quantity(images: Images, factor: str) -> pd.Series:
@@ -287,7 +281,8 @@ def sweep_penalties(
     loss. Weaker ones only overfit further, and their fits are by far the slowest.
     """
     device = device_of(encoder)
-    parts = labelled_features(encoder, task.train, task.validation, unseen(encoder, task.test))
+    held_out = unseen(encoder, task.test, task.train)
+    parts = labelled_features(encoder, task.train, task.validation, held_out)
     train, validation, test = (
         (torch.tensor(x, dtype=torch.float32).to(device), torch.tensor(y).to(device))
         for x, y in parts

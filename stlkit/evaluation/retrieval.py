@@ -23,7 +23,8 @@ from stlkit.data.images import (
 )
 from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError, unknown
-from stlkit.evaluation.features import Encoder, features_of, unseen
+from stlkit.evaluation.features import Encoder, features_of
+from stlkit.evaluation.held_out import unseen
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def content_codes(encoder: Encoder, train: Images, test: Images) -> ContentCodes
     if (test.labels == UNLABELLED).any():
         test = test[test.labels != UNLABELLED]
     require_same_levels(train.reading, test)
-    test = unseen(encoder, test)
+    test = unseen(encoder, test, train)
     parts = (train, test)
     names = list(content_factors(train))
     if names and (test.factors is None or not set(names) <= set(test.factors)):

@@ -1,6 +1,6 @@
 """One loop for all methods, and the runs that it leaves."""
 
 from stlkit.training.run import Run, load_run
-from stlkit.training.train import train
+from stlkit.training.trainer import train
 
 __all__ = ["Run", "load_run", "train"]

@@ -1,121 +1,27 @@
-"""The training loop: steps, and between them checks, checkpoints, progress and TensorBoard."""
+"""The training loop: steps, and between them checks, checkpoints and progress."""
 
-import inspect
 import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import product
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from stlkit import processes
 from stlkit.console import duration, note, progress_bar, warn
-from stlkit.data import Images
-from stlkit.data.images import UNLABELLED, float_batches, held_out_part, numbered_labels, resized
-from stlkit.data.load import held_out_split
-from stlkit.errors import InputError, TrainingError
-from stlkit.networks.backbones import evaluating
+from stlkit.errors import TrainingError
 from stlkit.stl_loss import Terms
-from stlkit.training.checkpoints import Checkpoint, RunFolder
-from stlkit.training.identity import sample_features
-from stlkit.training.stepper import Stepper, is_all_ours, training_state
+from stlkit.training.checkpoints import Checkpoint
+from stlkit.training.manner import Manner
 
 StepCallback = Callable[[int, dict[str, float]], object]
-_MONITORS = ("spread", "rank")
-_PROBES_A_RUN, _MOST_KNOWN, _MOST_ASKED = 10, 2000, 1000
-
-
-def takes_step_and_terms(callback: Any) -> bool:
-    """Otherwise it takes the history so far."""
-    if not callable(callback):
-        raise InputError(f"callback must be a function of (step, terms); got {callback!r}.")
-    try:
-        signature = inspect.signature(callback)
-    except ValueError:  # some built-in functions have none
-        return False
-    for count in (1, 2):
-        with suppress(TypeError):
-            signature.bind(*range(count))
-            return count == 2
-    raise InputError(f"callback must take (step, terms), or the history; yours takes {signature}.")
-
-
-def summary_writer() -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise InputError("tensorboard=True needs TensorBoard: pip install tensorboard") from None
-    return SummaryWriter
-
-
-Probed = tuple[str, Images, Images]  # the tag, the images that vote, and those asked about
-
-
-def probe_images(source: Any, images: Images, held_out: Images | None) -> Probed | None:
-    if not (held_out or isinstance(source, Images)):
-        held_out = held_out_split(source, images, ("val", "test"))
-    tag = "held_out" if held_out else "seen"
-    if images.labels is None:
-        return None
-    if not held_out:  # taking images away from training would change the run
-        held = held_out_part(images, 0.2, seed=0)
-        images, held_out = images[~held], images[held]
-    known, asked = _labelled(images, _MOST_KNOWN), _labelled(held_out, _MOST_ASKED)
-    return (tag, known, resized(asked, images.size)) if len(known) and len(asked) else None
-
-
-def _labelled(images: Images, most: int) -> Images:
-    rows = np.flatnonzero(numbered_labels(images) != UNLABELLED)
-    return images[np.random.default_rng(0).permutation(rows)[:most]]
-
-
-class Board:
-    """A `StepCallback` that writes to TensorBoard."""
-
-    def __init__(self, folder: Path, stepper: Stepper, start: int, probed: Probed | None) -> None:
-        # A killed run has logged steps past its last checkpoint, and takes them again.
-        self.writer = summary_writer()(str(folder), purge_step=start + 1, flush_secs=10)
-        self.stepper, self.probed = stepper, probed
-        self.total = stepper.model.settings.steps or 0
-        if start == 0:
-            self._probe(0)
-
-    def __call__(self, step: int, terms: dict[str, float]) -> None:
-        for name, value in terms.items():
-            group = "collapse" if name in _MONITORS else "loss"
-            self.writer.add_scalar(f"{group}/{name}", value, step)
-        if step % max(1, self.total // _PROBES_A_RUN) == 0 or step == self.total:
-            self._probe(step)
-
-    def close(self) -> None:
-        self.writer.close()
-
-    def _probe(self, step: int) -> None:
-        if self.probed is None:
-            return
-        from sklearn.neighbors import KNeighborsClassifier  # slow to import
-
-        tag, *parts = self.probed
-        known, asked = map(self._features, parts)
-        if np.isfinite(known).all() and np.isfinite(asked).all():  # the loop reports divergence
-            known_labels, asked_labels = (np.asarray(images.labels) for images in parts)
-            vote = KNeighborsClassifier(min(20, len(known)), metric="cosine", weights="distance")
-            accuracy = vote.fit(known, known_labels).score(asked, asked_labels)
-            self.writer.add_scalar(f"{tag}/knn_accuracy", accuracy, step)
-
-    def _features(self, images: Images) -> np.ndarray:
-        batches = float_batches(images, device=self.stepper.device)
-        with evaluating(self.stepper.model.encoder):
-            return torch.cat([self.stepper.model.encoder(x) for x in batches]).float().cpu().numpy()
 
 
 @contextmanager
@@ -155,75 +61,102 @@ WINDOW = 20  # steps over which the statistics must stay low
 _LEAST = {"spread": 0.01, "rank": 1.5}
 _CALLBACK_SECONDS = 2
 _FORECAST_SECONDS = 3
-TRAINING_PER_SAVING = 60  # so that saving takes under 2% of a run
+_TRAINING_PER_SAVING = 60  # so that saving takes under 2% of a run
 
 
-@dataclass
+class Learner(Protocol):
+    """What the loop drives: a `Stepper`, or the one that trains a detector."""
+
+    model: Any
+
+    def __call__(self, step: int) -> Terms:
+        """Take a step, and return what is logged."""
+
+    def restore(self, record: Checkpoint) -> None:
+        """Go on from these weights and this state."""
+
+    def stored_in(self, record: Checkpoint) -> Checkpoint:
+        """`record`, with all that `restore` needs."""
+
+
 class Loop:
-    stepper: Stepper
-    record: Checkpoint  # the history and the time so far; the weights are in the stepper
-    folder: RunFolder | None
-    budget_seconds: float
-    checkpoint_seconds: float
-    may_save_later: bool  # than `checkpoint_seconds` says, if saving is slow
-    progress: bool
-    step_callbacks: list[StepCallback] = field(default_factory=list)
-    history_callbacks: list[Callable[[pd.DataFrame], object]] = field(default_factory=list)
+    """`record` has the history and the time so far, and a stored run's weights to go on from."""
 
-    def __post_init__(self) -> None:
-        self.total = self.record.settings.steps or 0
-        self.masks = not_finite(self.stepper.model.state_dict())  # such as attention's
-        self.saved_step = self.record.step
-        self.shortest_wait = self.checkpoint_seconds
+    def __init__(self, stepper: Learner, record: Checkpoint, manner: Manner) -> None:
+        self.stepper, self.record, self.manner = stepper, record, manner
+        self.folder = manner.folder
+        self.total = record.settings.steps or 0
+        if self.folder and record.weights:
+            stepper.restore(record)
+            record.weights, record.state = {}, {}  # the stepper has them now
+            note(f"Continuing {self.folder.path} from step {record.step:,}.")
+        self.masks = not_finite(stepper.model.state_dict())  # such as attention's
+        self.saved_step = record.step
+        self.checkpoint_seconds = manner.checkpoint_seconds
         self.warned_of_collapse = self.warned_of_saving = False
+
+        self.step_callbacks: list[StepCallback] = []
+        self.history_callbacks: list[Callable[[pd.DataFrame], object]] = []
+        if manner.callback and processes.rank() == 0:
+            callbacks: Any = (
+                self.step_callbacks if manner.calls_each_step else self.history_callbacks
+            )
+            callbacks.append(manner.callback)
 
     def run(self) -> Checkpoint:
         """Train until the last step, the end of the budget or an interrupt."""
-        record = self.record
-        stride = 1 if self.stepper.device.type == "cpu" else _GPU_STEPS_PER_CHECK
-        started = checked = saved = reported = time.monotonic()
-        warm: tuple[float, int] | None = None  # the time and step once start-up costs are paid
-        forecast_due, stop = self.progress, False
+        record, stop = self.record, False
+        stride = 1 if self.manner.device.type == "cpu" else _GPU_STEPS_PER_CHECK
+        self.started = self.saved = self.reported = time.monotonic()
+        self.warm: tuple[float, int] | None = None  # the time and step once start-up is paid for
+        self.forecast_due = self.manner.progress
         bar = progress_bar(
-            self.progress, total=self.total, initial=record.step, desc=record.settings.method
+            self.manner.progress, total=self.total, initial=record.step, desc=record.settings.method
         )
         with deferred_interrupts() as interrupts, bar:
             while record.step < self.total and not stop:
                 steps = range(record.step, min(record.step + stride, self.total))
+                before = time.monotonic()
                 self._log([self.stepper(step) for step in steps])
-                now = time.monotonic()
-                record.seconds += now - checked
-                lap = now - checked if warm else 0  # the first may include compiling
+                lap = time.monotonic() - before
+                record.seconds += lap
                 bar.set_postfix_str(f"loss {record.history['loss'][-1]:.2f}", refresh=False)
                 bar.update(len(steps))
-
-                # Look a lap ahead, so that neither limit is overshot. All processes must agree.
-                stop = bool(interrupts) or now + lap - started > self.budget_seconds
-                due = now + lap - saved > self.checkpoint_seconds
-                stop, due = processes.in_any(stop, due)
-                last = stop or record.step == self.total
-                if due or last:
-                    self._save()
-                    saved = time.monotonic()
-                    self._mind_the_cost(saved - now)
-
-                for step, callback in product(steps, self.step_callbacks):
-                    callback(step + 1, {name: row[step] for name, row in record.history.items()})
-                warm = warm or (now, record.step)
-                if forecast_due and not last and now - warm[0] > _FORECAST_SECONDS:
-                    self._forecast((now - warm[0]) / (record.step - warm[1]), now - started)
-                    forecast_due = False
-                if last or now - reported > _CALLBACK_SECONDS:
-                    for show in self.history_callbacks:
-                        show(record.history_table())
-                    reported = time.monotonic()
-                checked = time.monotonic()  # so that a slow save is not taken for a slow step
+                stop = self._save_if_due(lap, bool(interrupts))
+                self._report(steps, is_last=stop or record.step == self.total)
             bar.close()
             if record.step < self.total:
                 note(f"Stopped at step {record.step:,} of {self.total:,}. {self._way_back()}")
         if self.total == 0:
             self._save()
         return replace(record, weights=self.stepper.model.state_dict())
+
+    def _save_if_due(self, lap: float, is_interrupted: bool) -> bool:
+        """Returns whether to stop. It looks a lap ahead, so that neither limit is overshot."""
+        now = time.monotonic()
+        soon = now + lap if self.warm else now  # the first lap may include compiling
+        stop = is_interrupted or soon - self.started > self.manner.budget_seconds
+        due = soon - self.saved > self.checkpoint_seconds
+        stop, due = processes.in_any(stop, due)
+        if due or stop or self.record.step == self.total:
+            self._save()
+            self.saved = time.monotonic()
+            self._mind_the_cost(self.saved - now)
+        return stop
+
+    def _report(self, steps: range, is_last: bool) -> None:
+        record, now = self.record, time.monotonic()
+        for step, callback in product(steps, self.step_callbacks):
+            callback(step + 1, {name: column[step] for name, column in record.history.items()})
+        self.warm = self.warm or (now, record.step)
+        since, first = self.warm
+        if self.forecast_due and not is_last and now - since > _FORECAST_SECONDS:
+            self._forecast((now - since) / (record.step - first), now - self.started)
+            self.forecast_due = False
+        if is_last or now - self.reported > _CALLBACK_SECONDS:
+            for show in self.history_callbacks:
+                show(record.history_table())
+            self.reported = time.monotonic()
 
     def _log(self, rows: list[Terms]) -> None:
         history, first = self.record.history, self.record.step
@@ -246,17 +179,16 @@ class Loop:
             if not_finite(weights) - self.masks:
                 raise self._diverged(f"The weights are not finite after step {self.record.step:,}.")
             if self.folder:
-                if not is_all_ours(model := self.stepper.model):
-                    self.record.evidence["features"] = sample_features(model, self.stepper.device)
-                state = training_state(self.stepper.optimizers, self.stepper.scaler)
-                self.folder.save(replace(self.record, weights=weights, state=state))
+                self.folder.save(self.stepper.stored_in(self.record))
 
         processes.from_first(save)
         self.saved_step = self.record.step
 
     def _mind_the_cost(self, seconds: float) -> None:
-        if self.may_save_later:
-            self.checkpoint_seconds = max(self.shortest_wait, TRAINING_PER_SAVING * seconds)
+        if self.manner.may_save_later:
+            self.checkpoint_seconds = max(
+                self.manner.checkpoint_seconds, _TRAINING_PER_SAVING * seconds
+            )
         elif seconds > max(5, self.checkpoint_seconds / 4) and not self.warned_of_saving:
             warn(
                 f"A checkpoint took {duration(seconds)}, and one is written every "
@@ -270,7 +202,7 @@ class Loop:
             kept = (
                 f" The last good checkpoint, of step {self.saved_step:,}, is in {self.folder.path}."
             )
-        precision = " or precision='fp32'" if self.stepper.precision == "fp16" else ""
+        precision = " or precision='fp32'" if self.manner.precision == "fp16" else ""
         return TrainingError(
             f"{what} The run has diverged: start a new one with a lower learning_rate{precision}."
             + kept
@@ -286,8 +218,8 @@ class Loop:
         message = (
             f"At {1000 * seconds_per_step:,.0f} ms a step, this run needs {duration(left)} more."
         )
-        if spent + left > self.budget_seconds:
-            reach = self.record.step + int((self.budget_seconds - spent) / seconds_per_step)
+        if spent + left > self.manner.budget_seconds:
+            reach = self.record.step + int((self.manner.budget_seconds - spent) / seconds_per_step)
             message += f" The time budget will stop it near step {reach:,}."
         if not self.folder and left > 600:
             message += " Without an out folder, an interruption loses it."
@@ -296,7 +228,7 @@ class Loop:
 
 def collapse(history: dict[str, list[float]]) -> str | None:
     """A warning if the last steps' features have collapsed."""
-    recent = {name: history[name][-WINDOW:] for name in _LEAST}
+    recent = {name: history.get(name, [])[-WINDOW:] for name in _LEAST}
     if len(recent["rank"]) < WINDOW or all(max(recent[n]) >= _LEAST[n] for n in _LEAST):
         return None
     return (

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,11 +16,8 @@ from stlkit.data.images import (
     UNLABELLED,
     float_batches,
     numbered_labels,
-    pixel_hashes,
     require_same_levels,
-    resized,
 )
-from stlkit.data.pictures import Reading
 from stlkit.data.writing import write_features
 from stlkit.devices import choose_device
 from stlkit.errors import InputError
@@ -32,10 +28,10 @@ from stlkit.networks.backbones import MODULE, encoder_option
 from stlkit.profiles import options_of
 from stlkit.settings import Own, Settings, make_settings
 from stlkit.storage import SHIPPED_WEIGHTS, explained
-from stlkit.training.checkpoints import Checkpoint, RunFolder, read_checkpoint
+from stlkit.training.checkpoints import Checkpoint, read_checkpoint
 from stlkit.training.export import write_encoder
-from stlkit.training.identity import require_same_features
-from stlkit.training.stepper import build_model, load_weights
+from stlkit.training.folder import RunFolder
+from stlkit.training.stepper import build_model, load_weights, sample_features
 
 
 class Run:
@@ -67,6 +63,7 @@ class Run:
             load_weights(self.model, checkpoint.weights)
         self.model.to(device).eval()
         self.device = device
+        self.reading, self.seen = checkpoint.reading, checkpoint.seen
         self._checkpoint = replace(checkpoint, weights={}, state={})
 
     def __repr__(self) -> str:
@@ -80,7 +77,7 @@ class Run:
     @torch.no_grad()
     def encode(self, pixels: Tensor | Images) -> Tensor:
         """The features y = f(x), of shape (N, d). For ABCD and its rivals, the content code."""
-        features = [self.model.encoder(batch).cpu() for batch in self._batches(pixels)]
+        features = [self.model.encoder(batch).cpu() for batch in batches_of_run(self, pixels)]
         return torch.cat([torch.empty(0, self.model.encoder.width), *features])
 
     def encode_transformation(self, before: Tensor | Images, after: Tensor | Images) -> Tensor:
@@ -116,7 +113,7 @@ class Run:
     def reconstruct(self, pixels: Tensor | Images) -> Tensor:
         """An autoencoder's redrawing of each image, as floats (N, 3, size, size)."""
         reconstruct = self._part("reconstruct", "no reconstructions", "an autoencoder run")
-        return self._pictures([reconstruct(batch).cpu() for batch in self._batches(pixels)])
+        return self._pictures([reconstruct(batch).cpu() for batch in batches_of_run(self, pixels)])
 
     @torch.no_grad()
     def translate(self, pixels: Tensor | Images, like: Images) -> Tensor:
@@ -164,10 +161,10 @@ class Run:
         changes: dict[str, Any] = {"steps": 0}
         if self._checkpoint.start:
             module = deepcopy(self.settings.encoder.value)
-            module.load_state_dict(self._checkpoint.start)
+            module.train().load_state_dict(self._checkpoint.start)
             changes["encoder"] = Own(self.settings.encoder, module)
         settings = replace(self.settings, **changes)
-        return Run(Checkpoint(settings, self.data, reading=self._reading), self.device)
+        return Run(Checkpoint(settings, self.data, reading=self.reading), self.device)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Save the encoder for use without stlkit. The file's ending decides the format.
@@ -191,17 +188,6 @@ class Run:
         features, paths = self.encode(images).numpy(), images.paths or [""] * len(images)
         return write_features(path, features, numbered_labels(images), images.classes, paths)
 
-    @property
-    def _reading(self) -> Reading:
-        return self._checkpoint.reading
-
-    def _saw(self, images: Images) -> np.ndarray:
-        """Which of the images training had, as far as the run knows."""
-        stored = self._checkpoint
-        if not (stored.given_size and stored.step):
-            return np.zeros(len(images), bool)
-        return np.isin(pixel_hashes(resized(images, stored.given_size)), stored.evidence["seen"])
-
     def _domains_of(self, like: Images) -> Tensor:
         """The labels as training numbered them."""
         known = self._checkpoint.classes
@@ -222,13 +208,8 @@ class Run:
             raise InputError(f"A run of {self.settings.method} has {lack}. Use {remedy}.")
         return getattr(self.model, name)
 
-    def _batches(self, pixels: Tensor | Images) -> Iterator[Tensor]:
-        if isinstance(pixels, Images):
-            require_same_levels(self._reading, pixels)
-        return float_batches(pixels, self.settings.size, self.device, self._reading.fit)
-
     def _whole(self, pixels: Tensor | Images) -> Tensor:
-        return torch.cat(list(self._batches(pixels)))
+        return torch.cat(list(batches_of_run(self, pixels)))
 
     def _pictures(self, batches: list[Tensor]) -> Tensor:
         return torch.cat([torch.empty(0, 3, self.settings.size, self.settings.size), *batches])
@@ -237,6 +218,13 @@ class Run:
     def _in_chunks(self, network: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         chunks = zip(*(tensor.to(self.device).split(256) for tensor in inputs))
         return torch.cat([network(*chunk).cpu() for chunk in chunks])
+
+
+def batches_of_run(run: Run, pixels: Tensor | Images) -> Iterator[Tensor]:
+    """The images as the run's encoder takes them."""
+    if isinstance(pixels, Images):
+        require_same_levels(run.reading, pixels)
+    return float_batches(pixels, run.settings.size, run.device, run.reading.fit)
 
 
 def load_run(
@@ -259,14 +247,19 @@ def load_run(
     """
     checkpoint = _find(source)
     settings = _with_encoder(_with_method(checkpoint.settings, method), encoder)
-    return open_run(checkpoint, settings, choose_device(device))
+    return checked_run(replace(checkpoint, settings=settings), choose_device(device))
 
 
-def open_run(stored: Checkpoint, settings: Settings, device: torch.device) -> Run:
-    """`settings` are the stored ones, but carry the reader's own code."""
-    run = Run(replace(stored, settings=settings), device)
-    if "features" in stored.evidence:
-        require_same_features(run.model, device, stored.evidence["features"])
+def checked_run(stored: Checkpoint, device: torch.device) -> Run:
+    """A stored run whose settings carry the reader's code, which must fit the weights."""
+    run = Run(stored, device)
+    if (expected := stored.sample_features) is None:
+        return run
+    if (sample_features(run.model, device) - expected).norm() > 5e-3 * expected.norm():
+        raise InputError(
+            "With the stored weights, this encoder computes other features than the run's did. "
+            "Pass a module, and a method, that are built exactly like those that were trained."
+        )
     return run
 
 

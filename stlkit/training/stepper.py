@@ -1,6 +1,7 @@
 """One optimisation step, from indices to updated weights. It never waits for the device."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,9 +18,10 @@ from stlkit.errors import InputError
 from stlkit.methods import method_named
 from stlkit.methods.method import Batch, Draws, Method
 from stlkit.methods.presets import with_preset
-from stlkit.networks.backbones import is_foreign
+from stlkit.networks.backbones import evaluating, is_foreign
 from stlkit.settings import Own, Settings
 from stlkit.stl_loss import Terms
+from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.cpu import use_short_convolutions
 
 
@@ -31,7 +33,6 @@ class Stepper:
         device: torch.device,
         precision: str = "fp32",
         compiled: bool = False,
-        keep_on_device: bool = True,
     ) -> None:
         self.model, self.device, self.precision = model, device, precision
         processes.synchronise_batch_norm(model, device)
@@ -42,9 +43,7 @@ class Stepper:
             model.to(memory_format=devices.memory_format(device))
         self.network = processes.parallel(model, model.stages > 1 or not is_all_ours(model))
 
-        self.pixels = (
-            devices.keep_resident(images.pixels, device) if keep_on_device else images.pixels
-        )
+        self.pixels = devices.keep_resident(images.pixels, device)
         unlabelled = torch.full((len(images),), UNLABELLED)
         self.labels = (unlabelled if images.labels is None else images.labels).to(device)
         self.sampler = model.sampler(images)
@@ -67,7 +66,9 @@ class Stepper:
 
     def __call__(self, step: int) -> Terms:
         """Take step number `step`, and return what is logged, still on the device."""
-        self._seed_dropout(step)
+        # So that code which draws random numbers of its own, as dropout does, resumes exactly too.
+        seed = seed_for(self.model.settings.seed, f"dropout {processes.rank()}", step)
+        devices.seed_all(seed, self.device)
         self.model.before_step(step)
         scale = self.model.learning_rate_scale(step)
         for group, rate in zip(self._groups(), self.rates):
@@ -80,6 +81,16 @@ class Stepper:
         self.scaler.update()
         self.model.after_step(step)
         return logged
+
+    def restore(self, record: Checkpoint) -> None:
+        load_weights(self.model, record.weights)
+        _restore_training_state(self.optimizers, self.scaler, record.state)
+
+    def stored_in(self, record: Checkpoint) -> Checkpoint:
+        if not is_all_ours(self.model):
+            record = replace(record, sample_features=sample_features(self.model, self.device))
+        state = _training_state(self.optimizers, self.scaler)
+        return replace(record, weights=self.model.state_dict(), state=state)
 
     def _gradients(
         self, step: int, make_views: Callable[..., Any], forward: Callable[..., Any]
@@ -131,13 +142,6 @@ class Stepper:
         pixels = self.pixels.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         return on_device, devices.send(pixels, self.device), draws
 
-    def _seed_dropout(self, step: int) -> None:
-        """So that a network that draws random numbers of its own resumes exactly, too."""
-        seed = seed_for(self.model.settings.seed, f"dropout {processes.rank()}", step)
-        torch.default_generator.manual_seed(seed)
-        if self.device.type in ("cuda", "mps"):
-            torch.get_device_module(self.device).manual_seed(seed)
-
     def _groups(self) -> list[dict[str, Any]]:
         # Looked up each time, because loading an optimiser's state replaces its groups.
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
@@ -159,8 +163,9 @@ Optimizers = list[torch.optim.Optimizer]
 
 def build_model(settings: Settings, data: Summary, prepared: bool = True) -> Method:
     """The method at its initial weights, whose randomness is the seed's alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.set_rng_state(stream(settings.seed, "weights").get_state())
+    cpu = torch.device("cpu")
+    with devices.private_randomness(cpu):
+        devices.seed_all(seed_for(settings.seed, "weights"), cpu)
         model = with_preset(method_named(settings.method), settings)(settings, data)
         if prepared:
             model.prepare()
@@ -171,9 +176,20 @@ def is_all_ours(model: Method) -> bool:
     return not isinstance(model.settings.method, Own) and not is_foreign(model.settings.encoder)
 
 
+def sample_features(model: Method, device: torch.device) -> Tensor:
+    """What the encoder makes of two fixed pictures of noise."""
+    size, generator = model.settings.size, torch.Generator().manual_seed(0)
+    noise = torch.rand(2, 3, size // 4, size // 4, generator=generator)
+    pixels = F.interpolate(noise, size, mode="bilinear").to(device)
+    # cuDNN rounds to ten bits on some GPUs and not on others.
+    with torch.backends.cudnn.flags(enabled=False), evaluating(model.encoder):
+        return model.encoder(pixels).float().cpu()
+
+
 def load_weights(model: Method, weights: dict[str, Tensor]) -> None:
+    """Weights are stored in training mode. Some layers hold further buffers for evaluation."""
     try:
-        model.load_state_dict(weights)
+        model.train().load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(
             "The stored weights do not fit these networks. Pass an encoder and a method that are "
@@ -181,7 +197,7 @@ def load_weights(model: Method, weights: dict[str, Tensor]) -> None:
         ) from None
 
 
-def training_state(optimizers: Optimizers, scaler: torch.amp.GradScaler) -> dict[str, Tensor]:
+def _training_state(optimizers: Optimizers, scaler: torch.amp.GradScaler) -> dict[str, Tensor]:
     """What resuming needs besides the weights."""
     state = devices.scaler_state(scaler)
     for number, optimizer in enumerate(optimizers):
@@ -192,7 +208,7 @@ def training_state(optimizers: Optimizers, scaler: torch.amp.GradScaler) -> dict
     return state
 
 
-def restore_training_state(
+def _restore_training_state(
     optimizers: Optimizers, scaler: torch.amp.GradScaler, state: dict[str, Tensor]
 ) -> None:
     devices.restore_scaler(scaler, state)

@@ -1,6 +1,5 @@
 """Pairs of a clean image and a copy with one transformation, which may be a reader's own."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,10 +14,11 @@ from stlkit.transforms.sampling import unchanged
 
 Function = Callable[[Tensor, Tensor], Tensor]
 _TOLERANCE = 1e-4
+OWN = ":own"  # ends the name of a reader's function, which may then be like one of ours
 
 
 def is_own(name: str) -> bool:
-    return ":" in name
+    return name.endswith(OWN)
 
 
 def plain_name(name: str) -> str:
@@ -26,20 +26,10 @@ def plain_name(name: str) -> str:
 
 
 def named(transformation: str | Function, size: int = 32) -> str:
-    """A name as it is, or a function, checked, as "name:fingerprint".
-
-    The fingerprint is of what the function does to noise, so that most edits give a notebook's run
-    a new folder. `training.identity` catches the others.
-    """
+    """A name as it is, or the name of a function, which is checked first."""
     if not callable(transformation):
         return transformation
-    name = check_transformation(transformation, size)
-    pixels, strength = _trial(size)
-    change = (transformation(pixels.clone(), strength) - pixels).double().flatten(1)
-    signs = torch.randint(2, change.shape, generator=torch.Generator().manual_seed(1)) * 2 - 1
-    projections = (change * signs).sum(1) / change.shape[1] ** 0.5
-    summary = repr((1000 * projections).round().int().tolist())  # rounded, for other machines
-    return Own(f"{name}:{hashlib.sha256(summary.encode()).hexdigest()[:6]}", transformation)
+    return Own(check_transformation(transformation, size) + OWN, transformation)
 
 
 def apply_own(name: str, pixels: Tensor, strength: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from stlbook.experiments import job_for
 from stlbook.tables import as_in_the_paper
 from stlkit.errors import InputError
 from stlkit.results import load_records, paper_table
-from stlkit.training.train import seconds_left
+from stlkit.training.trainer import seconds_left
 
 
 @pytest.fixture

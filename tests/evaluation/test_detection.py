@@ -49,7 +49,7 @@ def test_a_broken_fine_tuning_ends_like_a_whole_one(smoke, tmp_path, monkeypatch
     run, scenes = smoke(steps=1), load_scenes("toys")[0][:4]
     whole = train_detector(run, scenes, SHORT, progress=False)
     rate = Schedule.rate
-    monkeypatch.setattr(detection, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setenv("STLKIT_CHECKPOINT_SECONDS", "0")
     monkeypatch.setattr(detection, "TRAINING_PER_SAVING", 0)
     monkeypatch.setattr(Schedule, "rate", lambda self, step: rate(self, step) / (step < 2))
     with pytest.raises(ZeroDivisionError):

@@ -15,6 +15,7 @@ from stlkit import audit
 from stlkit.data import load_train_and_test
 from stlkit.errors import InputError
 from stlkit.evaluation import content_codes
+from stlkit.training.seen import Seen
 
 
 def mean_colour(pixels):
@@ -59,12 +60,69 @@ def test_if_training_saw_all_then_scores_are_marked_or_refused(smoke, source):
 @pytest.mark.parametrize("share", [None, 0.1, 0.2, 0.3])
 def test_a_run_of_format_1_is_scored_only_where_its_part_is_known(smoke, source, scored, share):
     run = smoke("simclr", source, steps=1, hold_out=share)
-    run._checkpoint = replace(run._checkpoint, given_size=None, evidence={})
+    run.seen = Seen(has_identities=False)
     table = audit.evaluate(run, source)
     assert ("linear" in table) == (share in (0.1, 0.2))
     assert "linear" not in table or scored[0] == set(
         load_train_and_test(source, 32, share)[1].paths
     )
+
+
+@pytest.mark.parametrize("reading", [{}, {"size": 20}, {"size": 32, "fit": "centre"}], ids=str)
+def test_a_file_is_known_however_it_is_read(smoke, tmp_path, reading):
+    oblong = write(tmp_path, {f"{'ab'[n % 2]}/{n}.png": png(n, 60, 40) for n in range(40)})
+    run = smoke("simclr", oblong, steps=1)
+    with pytest.raises(InputError, match="trained on all"):
+        stlkit.knn_probe(run, *load_train_and_test(oblong, **reading))
+
+
+@pytest.mark.parametrize("name", ["photos", "toy_trucks"])
+def test_an_embedded_picture_is_known_at_any_size(name):
+    seen = Seen.of(stlkit.load_images(name, "test", 16))
+    assert seen.among(stlkit.load_images(name, "test", 12)).all()
+    assert not seen.among(stlkit.load_images(name, "train", 12)).any()
+
+
+def test_an_image_is_known_in_an_array_and_through_a_frozen_run(smoke, source):
+    images = stlkit.load_images(source, size=32)
+    rest, held_out = images.split(0.2)
+    generator = smoke("generator", rest, frozen=smoke("abcd", images, steps=1), steps=1)
+    assert generator.seen.among(held_out).all()
+    assert generator.seen.among(stlkit.load_images(images.pixels.numpy())).all()
+
+
+def test_a_run_without_identities_is_scored_only_where_it_can_tell(smoke, source):
+    rest, held_out = stlkit.load_images(source, size=32).split(0.2)
+    run = smoke("simclr", rest, steps=1)
+    expected = stlkit.knn_probe(run, rest, held_out)
+    run.seen = Seen(has_identities=False)
+    assert stlkit.knn_probe(run, rest, held_out) == expected
+    with pytest.raises(InputError, match="cannot tell.*resume=True"):
+        stlkit.knn_probe(run, *rest.split(0.3))
+    with pytest.warns(UserWarning, match="cannot tell"):
+        stlkit.knn_probe(run, *replace(rest, name="other").split(0.3))
+
+
+@pytest.mark.parametrize("name", ["stl", "simclr", "equimod", "stl-sharp", "stl-group", "abcd"])
+def test_shipped_weights_have_their_list(name):
+    run = stlkit.load_run(name)
+    assert run.seen.has_identities and len(run.seen.hashes) >= 0.98 * run.data.count
+
+
+def test_a_folder_stays_on_one_side_whatever_gives_the_labels(tmp_path):
+    files = {f"object{n}/{view}.png": png(10 * n + view) for n in range(10) for view in range(4)}
+    images = stlkit.load_images(write(tmp_path, files))
+    assert set(images.split(0.25)[1].labels.tolist()) == set(range(10))
+    for labels in (images.labels % 2, torch.arange(40) % 4):  # a kind of object, and a view
+        rest, held_out = replace(images, labels=labels, classes=list("abcd")).split(0.2)
+        assert len(held_out) == 8 and not set(rest.groups) & set(held_out.groups)
+
+
+def test_a_copy_follows_its_picture_under_any_label(tmp_path):
+    files = {f"{'ab'[n % 2]}/{n}.png": png(n) for n in range(20)}
+    files |= {f"{n}.png": png(n) for n in range(10)} | {f"c/{n}.png": png(n) for n in range(10, 20)}
+    rest, held_out = stlkit.load_images(write(tmp_path, files)).split(0.2)
+    assert len(held_out) == 8 and not Seen.of(rest).among(held_out).any()
 
 
 def test_copies_of_training_images_leave_a_test_split(tmp_path, scored):

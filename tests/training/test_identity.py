@@ -1,16 +1,24 @@
 """A folder or a name never answers for other code, weights or data."""
 
+import random
+import subprocess
+import sys
+import threading
 from dataclasses import replace
+from types import ModuleType
 
+import numpy as np
 import pytest
 import released
 import torch
+from conftest import ROOT
 from helpers import assert_same_run, png, write
 from torch import nn
 
 import stlkit
-from stlkit import stl_loss
 from stlkit.errors import InputError
+from stlkit.training.identity import Identity, objection
+from stlkit.training.own_code import Digests
 
 
 def network(seed=0, activation=nn.ReLU, frozen=False):
@@ -21,7 +29,7 @@ def network(seed=0, activation=nn.ReLU, frozen=False):
     )
 
 
-def method(temperature=0.2, detached=False, late_weight=1, momentum=0.5, logs_more=False):
+def method(temperature=0.2, detached=False, late_weight=1, momentum=0.5):
     class Mine(stlkit.Method):
         def build(self):
             self.head = nn.Linear(self.encoder.width, 8)
@@ -34,7 +42,7 @@ def method(temperature=0.2, detached=False, late_weight=1, momentum=0.5, logs_mo
             y1, y2 = map(self.encoder, batch.views)
             z1, z2 = self.head(y1), self.head(y2.detach() if detached else y2)
             loss = self.weight * stlkit.losses.info_nce(z1, z2, temperature)
-            return {"loss": loss, **({"more": loss} if logs_more else {})}, y1
+            return {"loss": loss}, y1
 
         def after_step(self, step):
             self.average.weight.lerp_(self.head.weight.detach(), momentum)
@@ -50,17 +58,137 @@ def method(temperature=0.2, detached=False, late_weight=1, momentum=0.5, logs_mo
 )
 def test_an_edited_method_is_refused_and_an_unchanged_one_goes_on(smoke, tmp_path, first, edit):
     smoke(method(), steps=4, out=tmp_path, **first)
-    with pytest.raises(InputError, match="another run. The code .* has changed"):
+    with pytest.raises(InputError, match="another run: the code of Mine.* has changed"):
         smoke(method(**edit), steps=4, out=tmp_path)
     assert_same_run(smoke(method(), steps=4, out=tmp_path), smoke(method(), steps=4))
-    assert smoke(method(logs_more=True), steps=4, out=tmp_path).finished
 
 
-def test_an_edit_of_the_packages_own_loss_is_refused(smoke, tmp_path, monkeypatch):
-    smoke(steps=2, out=tmp_path)
-    monkeypatch.setattr(stl_loss, "partner", lambda rows: rows)
-    with pytest.raises(InputError, match="code .* has changed"):
-        smoke(steps=2, out=tmp_path)
+SCRIPT = """
+import math, functools, numpy, torch, config
+SCALE = 2
+KERNEL = torch.ones(3)
+@functools.cache
+def helper(count):
+    return math.sqrt(count)
+class Part:
+    @property
+    def size(self):
+        return 4
+@torch.no_grad()
+def darken(pixels, strength, floor=0.1):
+    # A comment.
+    if "a" in {"a", "b"}:
+        return pixels * SCALE * helper(3) * KERNEL * Part().size * config.RATE
+"""
+
+
+@pytest.fixture
+def identity_of(tmp_path, monkeypatch):
+    """Of the function that a script defines. Each call has a file of its own."""
+    config = ModuleType("config")
+    monkeypatch.setitem(sys.modules, "config", config)
+
+    def identity(script, rate=1, python="3.11"):
+        config.RATE, config.UNUSED = rate, object()
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.py"
+        path.write_text(script)
+        namespace = {"__name__": "__main__"}
+        exec(compile(script, path, "exec"), namespace)
+        found = Digests({"it": namespace["darken"]})
+        return Identity(None, "", python, found.compiled, found.written, found.tensors)
+
+    return identity
+
+
+@pytest.mark.parametrize("python", ["3.11", "another"])
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("SCALE = 2", "SCALE = 3"),
+        ("ones(3)", "ones(3) * 1.001"),
+        ("sqrt", "log"),
+        ("return 4", "return 5"),
+        ("floor=0.1", "floor=0.2"),
+        ("pixels * SCALE", "pixels / SCALE"),
+    ],
+)
+def test_code_is_known_by_all_that_it_refers_to(identity_of, old, new, python):
+    assert "another run" in objection(
+        identity_of(SCRIPT), identity_of(SCRIPT.replace(old, new), python=python)
+    )
+
+
+@pytest.mark.parametrize("python", ["3.11", "another"])
+def test_comments_rounding_and_unused_values_are_no_edit(identity_of, python):
+    stored = identity_of(SCRIPT)
+    same = SCRIPT.replace("A comment.", "Two\n    # lines.").replace("s(3)", "s(3) + 2e-7")
+    assert objection(stored, identity_of(same, python=python)) == ""
+    assert "darken" in objection(stored, identity_of(SCRIPT, rate=2, python=python))
+
+
+def test_a_script_that_is_run_again_continues_without_a_word(tmp_path):
+    program = f"""
+import released
+for name in ("own-method", "own-module", "own-function"):
+    print(len(released.train(name, out={str(tmp_path)!r} + "/" + name, max_minutes=0).history))
+"""
+    for steps in "12":
+        said = subprocess.check_output(
+            [sys.executable, "-c", program], cwd=ROOT / "tests", text=True
+        )
+        assert said.splitlines().count(steps) == 3
+
+
+def test_code_that_cannot_be_described_trains_and_then_asks(smoke, tmp_path):
+    lock = threading.Lock()
+
+    class Locking(method()):
+        def after_step(self, step):
+            assert not lock.locked()
+
+    smoke(Locking, steps=2, out=tmp_path, max_minutes=0)
+    with pytest.raises(InputError, match="cannot tell.*lock.*resume=True"):
+        smoke(Locking, steps=2, out=tmp_path)
+    assert smoke(Locking, steps=2, out=tmp_path, resume=True).finished
+
+
+@pytest.mark.parametrize("first", [{}, {"max_minutes": 0}], ids=["finished", "unfinished"])
+def test_after_resume_the_folder_knows_the_new_code_alone(smoke, tmp_path, first):
+    smoke(method(), steps=3, out=tmp_path, **first)
+    smoke(method(temperature=0.5), steps=3, out=tmp_path, resume=True)
+    assert smoke(method(temperature=0.5), steps=3, out=tmp_path).finished
+    with pytest.raises(InputError, match="another run"):
+        smoke(method(), steps=3, out=tmp_path)
+
+
+def test_pythons_and_numpys_draws_resume_exactly_and_leave_the_callers_alone(smoke, tmp_path):
+    class Mixing(stlkit.Method):
+        def forward(self, batch):
+            y = self.encoder(batch.views[0] * np.random.beta(1, 1) * random.random())
+            return {"loss": y.square().mean()}, y
+
+    states = random.getstate(), np.random.get_state()[1].tolist()
+    smoke(Mixing, steps=3, out=tmp_path, max_minutes=0)
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == states
+    np.random.rand()
+    assert_same_run(smoke(Mixing, steps=3, out=tmp_path), smoke(Mixing, steps=3))
+
+
+def test_a_module_with_buffers_for_evaluation_trains_and_loads(smoke, photos, tmp_path):
+    class Steered(nn.Conv2d):
+        def train(self, mode=True):
+            self.register_buffer("kernel", None if mode else self.weight.detach().clone())
+            return super().train(mode)
+
+        def forward(self, x):
+            kernel = self.weight if self.training else self.kernel
+            return nn.functional.conv2d(x, kernel).relu().mean((2, 3))
+
+    module = Steered(3, 8, 3).eval()
+    run = smoke("simclr", encoder=module, steps=2, out=tmp_path)
+    loaded = stlkit.load_run(tmp_path, encoder=Steered(3, 8, 3).eval(), device="cpu")
+    assert loaded.encode(photos).equal(run.encode(photos))
+    torch.testing.assert_close(loaded.untrained().encode(photos), module(photos.pixels / 255))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +229,7 @@ def test_one_corrected_factor_makes_another_run(smoke, tmp_path):
     smoke(images=images, **options)
     factors = images.factors.copy()
     factors.iloc[[0, 4]] = factors.iloc[[4, 0]].to_numpy()
-    with pytest.raises(InputError, match="factors.csv has changed"):
+    with pytest.raises(InputError, match="factors has changed"):
         smoke(images=replace(images, factors=factors), **options)
 
 
@@ -114,7 +242,7 @@ def test_an_edit_that_only_white_pixels_show_is_refused(smoke, photos, tmp_path)
 
     images = replace(photos, pixels=photos.pixels.index_fill(2, torch.arange(8), 255))
     smoke(images=images, transformations=[darkening(2)], steps=1, out=tmp_path)
-    with pytest.raises(InputError, match="transformation has changed"):
+    with pytest.raises(InputError, match="code of darken has changed"):
         smoke(images=images, transformations=[darkening(0.99)], steps=1, out=tmp_path)
 
 
@@ -123,15 +251,6 @@ def test_a_transformation_may_act_on_bright_pixels_alone():
         return torch.where(pixels > 1 - strength.view(-1, 1, 1, 1) / 2, 1 - pixels, pixels)
 
     assert stlkit.transforms.check_transformation(solarise) == "solarise"
-
-
-def test_a_method_may_insist_on_its_batch_size(smoke, tmp_path):
-    class Rigid(stlkit.Method):
-        def forward(self, batch):
-            y = self.encoder(batch.views[0])
-            return {"loss": (y @ y.T - torch.eye(32)).square().mean()}, y
-
-    assert smoke(Rigid, steps=2, out=tmp_path).finished
 
 
 @pytest.mark.parametrize("name", ["stl", "abcd"])

@@ -19,6 +19,7 @@ import stlkit
 from stlkit.errors import InputError, TrainingError
 from stlkit.methods.stl import STL
 from stlkit.training import checkpoints, loop, stepper
+from stlkit.training.folder import RunFolder
 
 
 def saved(folder):
@@ -105,7 +106,7 @@ def test_a_slow_save_is_reported_and_not_taken_for_a_slow_step(
         steps.append(checkpoint.step)
         ten_second_steps.now += 100
 
-    monkeypatch.setattr(loop.RunFolder, "save", slow_save)
+    monkeypatch.setattr(RunFolder, "save", slow_save)
     with pytest.warns(UserWarning, match="Raise checkpoint_seconds"):
         smoke(out=tmp_path, checkpoint_seconds=30)
     assert steps == [3, 6, 9, 12]
@@ -118,7 +119,7 @@ def test_by_default_saving_takes_under_two_percent(smoke, tmp_path, ten_second_s
         steps.append(checkpoint.step)
         ten_second_steps.now += 2
 
-    monkeypatch.setattr(loop.RunFolder, "save", save)
+    monkeypatch.setattr(RunFolder, "save", save)
     smoke(out=tmp_path, steps=39)
     assert steps == [3, 15, 27, 39]  # two seconds in every 120
 

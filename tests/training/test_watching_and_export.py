@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import stlkit
 from stlkit.errors import InputError
-from stlkit.training import loop
+from stlkit.training import board
 
 
 def test_watching_changes_nothing_and_a_resumed_log_has_each_step_once(smoke, toys, tmp_path):
@@ -32,7 +32,7 @@ def test_watching_changes_nothing_and_a_resumed_log_has_each_step_once(smoke, to
 
 
 def test_the_logged_accuracy_is_the_knn_probes_on_the_held_out_split(smoke, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_MOST_KNOWN", 4000)
+    monkeypatch.setattr(board, "_MOST_KNOWN", 4000)
     train, test = (stlkit.load_images("toys", split, 8) for split in ("train", "test"))
     run = smoke("simclr", "toys", size=8, steps=1, tensorboard=True, out=tmp_path)
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()

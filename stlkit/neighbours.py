@@ -1,0 +1,12 @@
+"""The vote among nearest neighbours, which both training and evaluation take."""
+
+import numpy as np
+
+Examples = tuple[np.ndarray, np.ndarray]  # features and their targets
+
+
+def knn_accuracy(known: Examples, asked: Examples, k: int = 20) -> float:
+    from sklearn.neighbors import KNeighborsClassifier  # slow to import
+
+    classifier = KNeighborsClassifier(min(k, len(known[1])), metric="cosine", weights="distance")
+    return float(classifier.fit(*known).score(*asked))

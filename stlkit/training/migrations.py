@@ -1,0 +1,55 @@
+"""From what each earlier release stored to what this one stores. All such steps stand here."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from stlkit.errors import InputError
+from stlkit.methods import METHODS
+from stlkit.networks.backbones import MODULE
+from stlkit.profiles import all_keywords, options_of
+from stlkit.settings import RETIRED, Settings, make_settings
+from stlkit.transforms.pairs import OWN
+
+
+def upgraded_facts(facts: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's JSON object, in the newest format."""
+    if facts["format"] >= 3:
+        return facts
+    # Format 1 has none of these. Format 2 knows its images by their resized pixels alone.
+    facts = {"reading": {}, "classes": None, "given_size": None, "fingerprint": {}} | facts
+    return facts | {"has_identities": False, "identity": _old_identity(facts)}
+
+
+def _old_identity(facts: dict[str, Any]) -> dict[str, Any]:
+    settings = facts["settings"]
+    factors = facts["fingerprint"].get("factors", [None])[0]
+    has_own_code = (
+        settings["method"] not in METHODS
+        or settings["encoder"].startswith(MODULE)
+        or any(":" in link for link in settings.get("transformations", ()))
+    )
+    if has_own_code:
+        return {"unknown": "an earlier release wrote it, and kept no digest of your code"}
+    if settings.get("pairs") and factors is None:
+        return {"unknown": "an earlier release wrote it, and kept no checksum of the factors"}
+    return {"factors": factors}
+
+
+def stored_settings(values: dict[str, Any], path: Path) -> Settings:
+    """The settings of a checkpoint or a record. Those that it predates take their defaults."""
+    values = {
+        name: tuple(each) if isinstance(each, list) else each for name, each in values.items()
+    }
+    if "transformations" in values:  # a reader's function once had a hash after its name
+        chain = values["transformations"]
+        values["transformations"] = tuple(re.sub(":.*", OWN, link) for link in chain)
+    if values["method"] not in METHODS:  # only its author's class knows its options
+        return make_settings(values)
+    options = options_of(values["method"], values.get("base", "simclr"))
+    known = {"method", "profile", "frozen_hash", *RETIRED, *all_keywords()}  # format 1 has them all
+    if newer := sorted(values.keys() - known):
+        raise InputError(f"{path} has settings that this stlkit lacks: {newer}. Upgrade stlkit.")
+    for name, option in options.items():
+        values[name] = option.check(name, values.get(name, option.default))
+    return make_settings(values)
