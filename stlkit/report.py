@@ -1,7 +1,7 @@
-"""`equivariance_report`: what any model keeps of each transformation, and the page of it."""
+"""`equivariance_report`: what any model keeps of each transformation."""
 
+import math
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from stlkit.data import Images
 from stlkit.data.images import float_batches
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, device_of, features_of
-from stlkit.evaluation.layers import LEAST_IMAGES, Layers
+from stlkit.evaluation.layers import LEAST_IMAGES, PIXELS, Layers
+from stlkit.evaluation.places import find_grids
 from stlkit.transforms import TYPES, sample_pairs
 from stlkit.transforms.pairs import Types, plain_name, type_names
 
@@ -41,7 +42,8 @@ class Report:
             before and after, where 1 is that between two different images. ``type`` is the share
             of its pairs that a probe names rightly, and ``strength`` is Spearman's ρ between a
             probe's estimate and the true intensity. ``type, control`` and ``strength, control``
-            are the same for probes that were fitted to shuffled answers.
+            are the same for probes that were fitted to shuffled answers. A single type has
+            none to be told from, and so no ``type`` score.
     """
 
     table: pd.DataFrame
@@ -168,7 +170,7 @@ def score_moves(moves: Moves, seed: int = 0) -> pd.DataFrame:
             forest = ExtraTreesRegressor(60, max_features=0.3, random_state=seed)
             guess = forest.fit(seen[known], answers(intensity[known])).predict(seen[asked])
             guess[~moved[asked]] = intensity[known].mean()
-            scores["type" + suffix].append(right[asked].mean())
+            scores["type" + suffix].append(right[asked].mean() if len(names) > 1 else np.nan)
             order = spearmanr(guess, intensity[asked])[0] if np.ptp(guess) else 0.0
             scores["strength" + suffix].append(order)
     rows = pd.Index([plain_name(name) for name in names], name="transformation")
@@ -183,28 +185,32 @@ def _few(vectors: np.ndarray, count: int, fit: np.ndarray) -> np.ndarray:
         return PCA(min(count, fit.sum()), random_state=0).fit(vectors[fit]).transform(vectors)
 
 
-_THUMBNAIL, _ARRANGED_CHANNELS = 4, 8
+_THUMBNAIL, _ARRANGED_CHANNELS, _MOST_CHANNELS = 4, 8, 4096
 
 
 def _summaries(maps: Tensor) -> list[Tensor]:
     """Each channel's mean; and for a map, a thumbnail of a few mixtures of its channels."""
-    channels, mixing = maps.shape[1], torch.eye(maps.shape[1])
-    if channels > _ARRANGED_CHANNELS:
-        shape, generator = (_ARRANGED_CHANNELS, channels), torch.Generator().manual_seed(0)
-        mixing = torch.randn(shape, generator=generator)
-    mixed = torch.einsum("kc,nchw->nkhw", mixing.to(maps), maps).cpu()  # MPS cannot pool it
-    thumbnail = F.adaptive_avg_pool2d(mixed, min(_THUMBNAIL, maps.shape[2])).flatten(1)
-    return [maps.mean((2, 3)).cpu(), *[thumbnail] * (maps.shape[2] > 1)]
+    maps = maps[:, :: math.ceil(maps.shape[1] / _MOST_CHANNELS)]
+    means = maps.mean((2, 3)).cpu()
+    if maps.shape[2] == 1:
+        return [means]
+    if maps.shape[1] > _ARRANGED_CHANNELS:
+        shape, generator = (_ARRANGED_CHANNELS, maps.shape[1]), torch.Generator().manual_seed(0)
+        mixing = torch.randn(shape, generator=generator).to(maps)
+        maps = torch.einsum("kc,nchw->nkhw", mixing, maps)
+    side = min(_THUMBNAIL, maps.shape[2])
+    return [means, F.adaptive_avg_pool2d(maps.cpu(), side).flatten(1)]  # MPS cannot pool it
 
 
 def layer_table(
-    model: Encoder, images: Images, pairs_per_type: int, types: Types = TYPES
+    layers: Layers, names: list[str], images: Images, pairs_per_type: int, types: Types = TYPES
 ) -> pd.DataFrame:
-    """The columns of a `Report`, with a row for each ``layer`` and ``transformation``."""
-    layers, widths = Layers(model), {}
+    """The columns of a `Report` for the pixels and these layers, by ``layer`` and type."""
+    grids, widths = find_grids(layers, names), {}
 
     def side_by_side(pixels: Tensor) -> Tensor:
-        found = {name: _summaries(x) for name, x in {"pixels": pixels, **layers(pixels)}.items()}
+        found = {PIXELS: _summaries(pixels)}
+        found |= layers.read(pixels, names, lambda name, y: _summaries(grids[name].as_map(y)))
         widths.update({name: [part.shape[1] for part in parts] for name, parts in found.items()})
         return torch.cat([part for parts in found.values() for part in parts], dim=1)
 
@@ -213,54 +219,10 @@ def layer_table(
     for layer, parts in widths.items():
         scores = []
         for width in parts:
-            columns = slice(start, start := start + width)
+            columns = slice(start, start + width)
             here = moves._replace(clean=moves.clean[:, columns], after=moves.after[:, columns])
             scores.append(score_moves(here))
+            start += width
         # A layer keeps what either summary shows. The controls get the same two chances.
         tables[layer] = pd.concat(scores).groupby(level=0, sort=False).max()
     return pd.concat(tables, names=["layer"]).reset_index()
-
-
-READABLE = 0.5  # the least Spearman's ρ at which a strength counts as readable
-_MEASURES = {
-    "error": "Equivariance error: f(g·x) against g·f(x)",
-    "fitted": "The same, after the best linear map of the channels",
-    "change": "Change: f(g·x) against f(x)",
-    "strength": "Strength read back (Spearman's ρ)",
-    "type": "Type named rightly (share of pairs)",
-}
-
-
-def readable_until(strengths: pd.Series) -> str:
-    """In words, how deep a strength can be read. `strengths` has a ρ for each layer, in order."""
-    readable = strengths.index[strengths >= READABLE]
-    if readable.empty:
-        return "at no depth"
-    return "at the output" if readable[-1] == strengths.index[-1] else f"last at {readable[-1]}"
-
-
-def report_page(table: pd.DataFrame, sizes: dict[str, int], **facts: Any) -> str:
-    from jinja2 import Template
-
-    from stlkit.plots import as_output, depth_figure
-
-    def grids(column: str) -> dict[Any, pd.DataFrame]:
-        scored = table.dropna(subset=column).groupby("model", sort=False) if column in table else ()
-        return {
-            model: rows.pivot_table(column, "transformation", "layer", sort=False)
-            for model, rows in scored
-        }
-
-    if depths := {m: grid.apply(readable_until, axis=1) for m, grid in grids("strength").items()}:
-        facts["figure"] = as_output(depth_figure(table), "")["obj"]["image/png"]
-        facts["controls"] = {n: table[f"{n}, control"].quantile(0.95) for n in ("strength", "type")}
-    felt = table.groupby("transformation", sort=False)["change"].count()
-    source = files("stlkit").joinpath("report.html").read_text(encoding="utf-8")
-    return Template(source, autoescape=True).render(
-        summary=pd.DataFrame(depths).fillna("no test"),
-        sections={column: (title, grids(column)) for column, title in _MEASURES.items()},
-        idle=felt.index[felt == 0].tolist(),
-        sizes=sizes,
-        readable=READABLE,
-        **facts,
-    )

@@ -24,6 +24,7 @@ from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.errors import InputError
 from stlkit.evaluation import Schedule
 from stlkit.evaluation.codes import fit_mlp
+from stlkit.evaluation.layers import Layers, evenly
 from stlkit.evaluation.probes import sweep_penalties
 from stlkit.report import layer_table
 from stlkit.results.paired import packed
@@ -135,15 +136,24 @@ def _probes_of_what_ships(subject: Subject) -> Metrics:
     return _probes(replace(subject, run=load_run(path, device=str(subject.run.device))))
 
 
+def _stages(run: Run) -> list[str]:
+    """Five of the stages that a network from timm declares, from its first to its last."""
+    backbone: Any = run.model.encoder.backbone
+    return evenly([stage["module"] for stage in backbone.feature_info], 5)
+
+
 def _layers(subject: Subject) -> Metrics:
     if subject.is_rehearsal:
         return {"layers": len(subject.run.encode(subject.test[:2]))}
-    return {"layers": layer_table(subject.run, subject.test, 120).to_dict("records")}
+    layers = Layers(subject.run, subject.test, _stages(subject.run))
+    table = layer_table(layers, layers.inner + layers.final, subject.test, 120)
+    return {"layers": table.to_dict("records")}
 
 
 def _errors(subject: Subject) -> Metrics:
     images = subject.test[:4] if subject.is_rehearsal else subject.test
-    return {"errors": equivariance_error(subject.run, images).to_dict("records")}
+    table = equivariance_error(subject.run, images, layers=_stages(subject.run))
+    return {"errors": table.to_dict("records")}
 
 
 LAYERS = Score("layers", _layers)

@@ -17,8 +17,8 @@ from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, batches_for, device_of, encode, size_of
 from stlkit.evaluation.probes import adam
 from stlkit.methods.rivals import Explicit, label_code
-from stlkit.networks.backbones import evaluating
 from stlkit.networks.mlp import mlp
+from stlkit.networks.modes import evaluating
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
 from stlkit.transforms.pairs import Types, plain_name, type_names

@@ -15,7 +15,7 @@ from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, batches_for, encode, size_of
 from stlkit.methods.rivals import Explicit, label_code
-from stlkit.networks.backbones import evaluating
+from stlkit.networks.modes import evaluating
 from stlkit.stl_loss import partner
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sampling

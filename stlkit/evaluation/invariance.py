@@ -12,7 +12,7 @@ from stlkit.devices import stream
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, batches_for, device_of
 from stlkit.networks import Perceptual
-from stlkit.networks.backbones import evaluating
+from stlkit.networks.modes import evaluating
 from stlkit.training import Run
 from stlkit.transforms import STUDIED, OneOf
 

@@ -1,65 +1,15 @@
 """Networks from elsewhere: timm's and a reader's own. They are tried, and never changed."""
 
-import inspect
-import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from stlkit.errors import InputError, unknown
+from stlkit.networks.modes import evaluating, uncompiled
 from stlkit.settings import Option, Own
-
-
-def modules_behind(function: Any) -> list[nn.Module]:
-    """A module itself, or those that a method, a partial or a function refers to."""
-    named = [function, getattr(function, "__self__", None)]
-    if isinstance(function, partial):
-        return [m for each in (function.func, *function.args) for m in modules_behind(each)]
-    if inspect.isfunction(function):
-        variables = inspect.getclosurevars(function)
-        named += [*variables.nonlocals.values(), *variables.globals.values()]
-    return [each for each in named if isinstance(each, nn.Module)]
-
-
-def uncompiled() -> AbstractContextManager[Any]:
-    """torch.compile cannot trace our hooks. Unless it is loaded, there is nothing to switch off."""
-    is_loaded = "torch._dynamo" in sys.modules
-    return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
-
-
-@contextmanager
-def evaluating(*functions: Any) -> Iterator[None]:
-    """Put the modules behind `functions`, and any that is called, in evaluation mode; and back.
-
-    A model from someone's loop is still in training mode, in which scoring it would overwrite its
-    batch statistics.
-    """
-    switched: list[nn.Module] = []
-
-    def switch(module: nn.Module, inputs: Any = None) -> None:
-        for part in module.modules():  # a scripted module calls no hook for its parts
-            if part.training:
-                part.training = False
-                switched.append(part)
-
-    try:
-        for module in (module for each in functions for module in modules_behind(each)):
-            switch(module)
-        with (
-            nn.modules.module.register_module_forward_pre_hook(switch),
-            torch.no_grad(),
-            uncompiled(),
-        ):
-            yield
-    finally:
-        for module in switched:
-            module.training = True
-
 
 TIMM, MODULE = "timm:", "module:"
 BUILT_IN = ("tiny", "small", "resnet18", "resnet50")
@@ -90,9 +40,15 @@ def encoder_option(default: str) -> Option:
     return Option(default, check)
 
 
+def unwrapped(module: Any) -> Any:
+    """The network inside a wrapper for several GPUs, whose weights have the names it gave them."""
+    is_wrapper = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    return module.module if is_wrapper else module
+
+
 def _copied(module: nn.Module) -> nn.Module:
     try:
-        copy = deepcopy(module).float()  # training chooses its own precision
+        copy = deepcopy(unwrapped(module)).float()  # training chooses its own precision
         if not all(weight.is_leaf for weight in copy.parameters()):
             raise RuntimeError("the weights of a TorchScript copy stay tied to the original's")
     except Exception as error:
@@ -101,7 +57,15 @@ def _copied(module: nn.Module) -> nn.Module:
             f"{str(error)[:200]}\nPass a plain module that keeps no results of earlier calls. For "
             "weight norm, use nn.utils.parametrizations.weight_norm."
         ) from error
+    if unwrapped(module) is not module:
+        copy.register_load_state_dict_pre_hook(_drop_wrappers_prefix)
     return copy
+
+
+def _drop_wrappers_prefix(_: nn.Module, weights: dict[str, Tensor], prefix: str, *__: Any) -> None:
+    """Runs of earlier releases stored a wrapped network's weights under the wrapper's names."""
+    for name in [name for name in weights if name.startswith(f"{prefix}module.")]:
+        weights[prefix + name.removeprefix(f"{prefix}module.")] = weights.pop(name)
 
 
 def check_pretrained(name: str, pretrained: bool) -> None:
@@ -187,6 +151,22 @@ def _features(network: nn.Module, name: str, pixels: Tensor, how: str = "") -> T
     return features
 
 
+def _refusing_strangers(network: nn.Module, name: str) -> RemovableHandle:
+    """Hook the calls of all modules: a copy whose forward is a lambda still calls the original."""
+    parts = set(network.modules())
+
+    def refuse(module: nn.Module, inputs: Any) -> None:
+        learns = any(weight.requires_grad for weight in module.parameters())
+        if module not in parts and (learns or (module.training and [*module.buffers()])):
+            raise InputError(
+                f"{name} calls a {type(module).__name__} that a copy of it does not hold, so "
+                "training would neither train nor save it. Define forward in a class, and not "
+                "as a lambda, and keep its layers in attributes or an nn.ModuleList."
+            )
+
+    return nn.modules.module.register_module_forward_pre_hook(refuse)
+
+
 @torch.enable_grad()
 def try_out(name: str, size: int) -> None:
     """Refuse a network from elsewhere that training would fail on, or silently not train."""
@@ -202,18 +182,8 @@ def try_out(name: str, size: int) -> None:
                 f"{name} cuts pictures into patches of {patch[0]} px, and at {size} px would never "
                 f"see two of their edges. Pass a size that is a multiple of {patch[0]}."
             )
-        parts, pixels = set(network.modules()), torch.rand(4, 3, size, size)
-
-        def refuse_strangers(module: nn.Module, inputs: Any) -> None:
-            learns = any(weight.requires_grad for weight in module.parameters())
-            if module not in parts and (learns or (module.training and [*module.buffers()])):
-                raise InputError(
-                    f"{name} calls a {type(module).__name__} that a copy of it does not hold, so "
-                    "training would neither train nor save it. Define forward in a class, and not "
-                    "as a lambda, and keep its layers in attributes or an nn.ModuleList."
-                )
-
-        with nn.modules.module.register_module_forward_pre_hook(refuse_strangers), uncompiled():
+        pixels = torch.rand(4, 3, size, size)
+        with _refusing_strangers(network, name), uncompiled():
             network.eval()
             with torch.no_grad():
                 once, again = (_features(network, name, pixels[:1]) for _ in range(2))

@@ -11,7 +11,7 @@ from stlkit.data.images import UNLABELLED, float_batches, held_out_part, numbere
 from stlkit.data.load import held_out_split
 from stlkit.errors import InputError
 from stlkit.neighbours import knn_accuracy
-from stlkit.networks.backbones import evaluating
+from stlkit.networks.modes import evaluating
 from stlkit.training.stepper import Stepper
 
 _MONITORS = ("spread", "rank")

@@ -18,7 +18,8 @@ from stlkit.errors import InputError
 from stlkit.methods import method_named
 from stlkit.methods.method import Batch, Draws, Method
 from stlkit.methods.presets import with_preset
-from stlkit.networks.backbones import evaluating, is_foreign
+from stlkit.networks.backbones import is_foreign
+from stlkit.networks.modes import evaluating
 from stlkit.settings import Own, Settings
 from stlkit.stl_loss import Terms
 from stlkit.training.checkpoints import Checkpoint

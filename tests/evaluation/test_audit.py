@@ -17,11 +17,10 @@ from torchvision.transforms import Normalize
 import stlkit
 from stlkit import audit
 from stlkit.audit.models import control_of, open_model
+from stlkit.audit.page import readable_until
 from stlkit.cli import main
 from stlkit.data import folders, load_train_and_test
-from stlkit.evaluation.layers import Layers
 from stlkit.evaluation.summary import effective_rank
-from stlkit.report import layer_table, readable_until
 
 NAMES = ["=1+1", "<script>$x$"]
 
@@ -119,8 +118,8 @@ def test_embed_never_holds_all_the_pixels(smoke, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*enlarged")
-@pytest.mark.parametrize("name, layers", [("test_resnet.r160_in1k", 5), ("test_vit.r160_in1k", 5)])
-def test_a_pretrained_model_gets_its_own_size_and_normalisation(hub, tmp_path, name, layers):
+@pytest.mark.parametrize("name", ["test_resnet.r160_in1k", "test_vit.r160_in1k"])
+def test_a_pretrained_model_gets_its_own_size_and_normalisation(hub, tmp_path, name):
     write(tmp_path / "two", {"a.png": png(0), "b.png": png(1)})
     network = timm.create_model(name, pretrained=True, num_classes=0).eval()
     standardise = Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
@@ -128,7 +127,6 @@ def test_a_pretrained_model_gets_its_own_size_and_normalisation(hub, tmp_path, n
     features = np.load(audit.embed(f"timm:{name}", "two", "f.npz", fit="whole"))["features"]
     assert features == pytest.approx(expected.numpy(), abs=1e-4)
     run = open_model(f"timm:{name}")
-    assert len(Layers(run).parts) == layers
     assert not torch.allclose(
         control_of(run).encode(stlkit.load_images("two")), expected, atol=1e-2
     )
@@ -141,10 +139,11 @@ class Grey(nn.Module):
 
 def test_the_report_finds_the_layer_that_drops_colour(smoke, photos):
     network = nn.Sequential(nn.ReLU(), Grey(), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    run = smoke("simclr", encoder=network, steps=0)
     pastels = stlkit.Images((80 + 0.3 * photos.pixels).byte())
-    table = layer_table(smoke("simclr", encoder=network, steps=0), pastels, 60)
+    table = audit.report(run, pastels, pairs_per_type=60, types=["saturation", "brightness"])
     strength = table.pivot_table("strength", "transformation", "layer", sort=False)
-    assert list(strength) == ["pixels", "layer 1", "layer 2", "output"]
+    assert list(strength) == ["pixels", *(f"layer {n}" for n in range(1, 6)), "output"]
     assert readable_until(strength.loc["saturation"]) == "last at layer 1"
     assert readable_until(strength.loc["brightness"]) == "at the output"
 

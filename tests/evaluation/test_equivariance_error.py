@@ -1,14 +1,18 @@
 """`equivariance_error` on layers whose answers are known, and `report` on any model."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torchvision.transforms import functional as TF
 
 import stlkit
 from stlkit.cli import main
 from stlkit.errors import InputError
 from stlkit.evaluation.layers import Layers
+from stlkit.evaluation.places import find_grids
 
 EXACT = 1e-3
 
@@ -50,6 +54,7 @@ def test_a_group_convolution_needs_its_channels_permuted_and_a_stride_is_found(e
     assert errors(model, "rot90")["fitted"].item() < EXACT
 
 
+@pytest.mark.filterwarnings("ignore:.*border")
 def test_the_best_map_is_no_worse_than_none_even_with_many_channels(errors):
     wide = nn.Sequential(nn.Conv2d(3, 64, 16, 16), nn.ReLU())  # two samples for each channel
     table = errors(wide, "flip", "shift", "hue")
@@ -57,7 +62,9 @@ def test_the_best_map_is_no_worse_than_none_even_with_many_channels(errors):
 
 
 def test_a_dense_layer_follows_nothing_and_a_mean_ignores_every_movement(errors):
-    dense = errors(nn.Sequential(nn.Flatten(), nn.Linear(3072, 16)), "rot90", "shift")
+    with pytest.warns(UserWarning) as said:
+        dense = errors(nn.Sequential(nn.Flatten(), nn.Linear(3072, 16)), "rot90", "shift")
+    assert "at 0: the images are too few" in str(said[0].message)
     assert dense[["change", "error", "fitted"]].min(axis=None) > 0.2
     assert errors(lambda x: x.mean((2, 3)), "rot90", "shift")["change"].max() < EXACT
 
@@ -96,17 +103,21 @@ def test_tokens_are_laid_out_as_their_patches_or_their_error_is_left_out(errors)
             return torch.cat([tokens.mean(1, keepdim=True), tokens[:, self.order]], dim=1)
 
     assert errors(Patches(torch.arange(64)), "rot90")["error"].item() < EXACT
-    with pytest.warns(UserWarning, match="not in the order"):
+    with pytest.warns(UserWarning, match="places could not be matched"):
         shuffled = errors(Patches(torch.randperm(64)), "rot90").iloc[0]
     assert shuffled.isna().tolist() == [False, False, True, True]
 
 
 @pytest.mark.parametrize("name", ["pit_ti_224", "swin_tiny_patch4_window7_224", "levit_128s"])
 def test_the_stages_of_timms_networks_have_their_own_channels(name):
-    model = pytest.importorskip("timm").create_model(name, num_classes=0)
+    model = pytest.importorskip("timm").create_model(name, num_classes=0, img_size=96)
     channels = {stage["module"]: stage["num_chs"] for stage in model.feature_info}
-    *stages, _ = Layers(nn.Sequential(model))(torch.rand(1, 3, 224, 224)).items()
-    assert {layer[2:]: maps.shape[1] for layer, maps in stages} == channels
+    first_stages = list(channels)[:2]
+    layers = Layers(model, stlkit.Images(torch.zeros(1, 3, 96, 96).byte()), first_stages)
+    names = [name for name in layers.inner if not name.endswith("[1]")]  # PiT's class token
+    grids = find_grids(layers, names)
+    maps = layers.read(layers.noise[:1], names, lambda name, output: grids[name].as_map(output))
+    assert [each.shape[1] for each in maps.values()] == [channels[name] for name in first_stages]
 
 
 def test_the_shell_reports_on_a_function_that_returns_a_module(tmp_path, monkeypatch, capsys):
@@ -117,7 +128,9 @@ def test_the_shell_reports_on_a_function_that_returns_a_module(tmp_path, monkeyp
     flags = ["--data", "photos", "--size", "16", "--types", "rot90", "blur"]
     assert main(["report", "my_networks:small", *flags]) == 0
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert page.count(">rot90</th>") == 3 and page.count(">blur</th>") == 6 and "hue" not in page
+    assert page.count(">rot90<") == 3 and page.count(">blur<") == 5 and "hue" not in page
+    assert "<li>rot90: exact up to the output</li>" in page
+    assert "Type named" not in page  # one type has none to be told from
     assert main(["report", "my_networks:large", *flags]) == 1
     assert "package.module:function" in capsys.readouterr().err
 
@@ -128,3 +141,65 @@ def test_the_report_keeps_what_only_the_arrangement_holds(photos):
 
     table = stlkit.audit.report(nn.Conv2d(3, 16, 1), photos, types=[mirrored])
     assert table.set_index("layer")["strength"]["output"] > 0.3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "model",
+    [
+        nn.Sequential(*[nn.Conv2d(3, 3, 3) for _ in range(4)]),
+        nn.Sequential(*[nn.Conv2d(3, 3, 5, padding=2) for _ in range(3)]),
+        nn.Conv2d(3, 3, 3, padding=4, dilation=4),
+        nn.Conv2d(3, 3, 3, padding=3),
+        nn.Sequential(nn.Conv2d(3, 3, 7), nn.Upsample(scale_factor=2)),
+    ],
+    ids=["unpadded", "far-reaching", "dilated", "overpadded", "enlarged"],
+)
+def test_convolutions_follow_a_shift_wherever_their_places_lie(errors, model):
+    assert errors(model, "shift")["error"].item() < EXACT
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda x: x.mean(1),
+        lambda x: x.movedim(1, 3),
+        lambda x: x.repeat(1, 11, 1, 1)[:, :32].movedim(1, 3),
+        lambda x: x.flatten(2),
+        lambda x: F.pad(x.flatten(2).mT, (0, 0, 0, 1)),
+        lambda x: torch.stack([x, x.square()], dim=2),
+    ],
+    ids=["no channels", "last", "last, as many", "tokens last", "class token last", "five axes"],
+)
+def test_the_layout_of_a_map_is_found(errors, layout):
+    table = errors(layout, "rot90", "shift")
+    assert (table["error"] < EXACT).all() and (table["change"] > 0.1).all()
+
+
+def test_a_readers_function_may_fill_corners_or_have_defaults_but_not_be_random(errors):
+    def half_turn(x, quarters=2):
+        return x.rot90(quarters, (2, 3))
+
+    types = half_turn, partial(TF.rotate, angle=30, fill=0.5), partial(torch.flip, dims=[2])
+    table = errors(nn.Conv2d(3, 4, 1), *types)
+    assert list(table.index) == ["half_turn", "rotate", "flip"] and (table["error"] < EXACT).all()
+    with pytest.raises(InputError, match="is random"):
+        errors(nn.Conv2d(3, 4, 1), lambda x: x * torch.rand_like(x))
+
+
+@pytest.mark.parametrize("width, is_given", [(8, True), (64, False)])
+def test_an_exact_vector_has_no_fitted_error_or_none_is_given(errors, recwarn, width, is_given):
+    weights = torch.randn(3072, width)
+    table = errors(
+        lambda x: torch.cat([x.rot90(k, (2, 3)).flatten(1) @ weights for k in range(4)], 1), "rot90"
+    )
+    assert (table["fitted"].item() < EXACT) == is_given == table["fitted"].notna().item()
+    assert any("too few" in str(each.message) for each in recwarn) != is_given
+
+
+@pytest.mark.parametrize("model", [lambda x: 0 * x, lambda x: (x - 0.1).log()])
+def test_the_page_does_not_blame_the_turn_for_a_useless_output(photos, tmp_path, model):
+    with pytest.warns(UserWarning, match="the same for all images, or not finite"):
+        stlkit.audit.report(model, photos[:64], tmp_path / "page.html", types=["rot90"])
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "rot90: no layer could be measured" in page and "not finite" in page
