@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stlkit import losses, transforms
+    from stlkit.audit.comparing import compare
     from stlkit.audit.reporting import equivariance_error
     from stlkit.data import Images, domain_batches, load_images
     from stlkit.evaluation import knn_probe, linear_probe
@@ -28,6 +29,7 @@ _HOMES = {
     "Run": "training",
     "load_run": "training",
     "train": "training",
+    "compare": "audit.comparing",
     "equivariance_error": "audit.reporting",
     "equivariance_report": "report",
     "knn_probe": "evaluation",

@@ -43,7 +43,7 @@ def results(job: Job, records: list[Record]) -> None:
         for part in (part for part in _PARTS if any(score.key == part for score in scores)):
             table = scores_table(records, part).drop(columns=["data", "seed", "minutes"])
             tables[f"{_heading(job)}, {part}"] = over_seeds(table, _PARTS[part], 3)
-        if sets:
+        if any(score.key.startswith("transfer") for score in scores):
             table = transfer_table(records).drop(columns="seed")
             tables[f"{_heading(job)}, transfer"] = over_seeds(table, "model", 1)
     for caption, table in tables.items():

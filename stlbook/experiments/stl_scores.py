@@ -26,6 +26,7 @@ from stlkit.evaluation import Schedule
 from stlkit.evaluation.codes import fit_mlp
 from stlkit.evaluation.layers import Layers, evenly
 from stlkit.evaluation.probes import sweep_penalties
+from stlkit.evaluation.summary import probe_answers
 from stlkit.report import layer_table
 from stlkit.results.paired import packed
 from stlkit.stl_loss import partner
@@ -156,6 +157,14 @@ def _errors(subject: Subject) -> Metrics:
     return {"errors": table.to_dict("records")}
 
 
+def _validation(subject: Subject) -> Metrics:
+    """The linear probe of `compare`, as a row of the kind that `paired_gap` reads."""
+    images = subject.images
+    right = probe_answers(subject.run, images, subject.test)["linear"]
+    return {"transfer": [{"set": images.name, "accuracy": right.mean(), "right": packed(right)}]}
+
+
+VALIDATION = Score("transfer", _validation)
 LAYERS = Score("layers", _layers)
 ERRORS = Score("errors", _errors)
 WAYS = Score("ways", _ways)

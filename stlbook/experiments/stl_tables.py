@@ -30,7 +30,9 @@ from stlbook.experiments.stl_scores import (
     rotation_period,
 )
 from stlkit.data import Images, load_images
+from stlkit.data.pictures import Reading
 from stlkit.errors import InputError
+from stlkit.evaluation.held_out import View, parts_to_compare_on
 
 SIMCLR, STL = Model("SimCLR", "simclr"), Model("STL", "stl")
 ESSL, AUGSELF = Model("E-SSL", "essl"), Model("AugSelf", "augself")
@@ -76,7 +78,7 @@ def _imagenet_recipe(job: Job, model: Model) -> dict[str, Any]:
 
 def _labelled(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
     if images.labels is None:
-        raise InputError(f"Table 3 classifies the images of {job.data}, which have no labels.")
+        raise InputError(f"{job.name} classifies the images of {job.data}, which have no labels.")
     return images, test
 
 
@@ -238,6 +240,23 @@ def _a_few(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
     return some, some  # nothing is trained
 
 
+def _to_choose_on(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
+    _labelled(job, images, test)
+    (parts,) = parts_to_compare_on(job.data, [View(images.size, Reading())], "val")
+    return parts.fitted, parts.scored
+
+
+_EACH_LEFT_OUT = [
+    Model("all", "simclr"),
+    Model("without crop", "simclr", {"transformations": ["jitter", "grey", "flip"]}),
+    Model("without colour", "simclr", {"transformations": ["crop", "flip"]}),
+    Model("without flip", "simclr", {"transformations": ["crop", "jitter", "grey"]}),
+]
+_IMAGENET = Model(
+    "ImageNet", "simclr", {"encoder": "resnet18", "pretrained": True, "size": 128, "steps": 0}
+)
+
+
 def _on_a_gpu(*models: Model) -> Experiment:
     """Each run is sized for a few minutes of an H100."""
     effort = Effort(penalties(12), iterations=5000, rounds=4, epochs=6, images=500)
@@ -281,6 +300,15 @@ EXPERIMENTS |= {
         printing.results,
         ("photos", "imagenette_subset"),
         select=_a_few,
+    ),
+    "ignoring": Experiment(
+        "ignoring",
+        "ignoring",
+        [*seeded(*_EACH_LEFT_OUT, STL, *_longer(10, *_EACH_LEFT_OUT)), _IMAGENET],
+        [stl_scores.VALIDATION],
+        printing.results,
+        ("toys", "cifar10"),
+        select=_to_choose_on,
     ),
     "gpu-stl": _on_a_gpu(SIMCLR, STL, UNTRAINED),
     "gpu-stl-seeds": _on_a_gpu(*seeded(SIMCLR, STL, seeds=[1]), *seeded(SIMCLR, STL, seeds=[2])),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,26 +74,55 @@ class Parts(NamedTuple):
     is_held_out: bool  # False if a run saw, or may have seen, all that could be scored
 
 
+class View(NamedTuple):
+    """How one model sees a source."""
+
+    size: int
+    reading: Reading
+    run: Run | None = None  # unless it is yet to be trained
+
+
 def shared_parts(runs: Sequence[Run], readings: Sequence[Reading], source: Any) -> list[Parts]:
     """The same two parts of a source for every run, each at its size and with its reading.
 
     The scored part is the test split, or else the validation split, or else a fifth.
     """
-    loaded: dict[tuple[int, Reading], tuple[Images, Images | None]] = {}
+    views = [View(run.settings.size, reading, run) for run, reading in zip(runs, readings)]
+    return _parts(source, views, ("test", "val"))
 
+
+def parts_to_compare_on(source: Any, views: Sequence[View], split: str) -> list[Parts]:
+    """The fitted part is the same for both splits, so one set of runs serves both."""
+    parts = _parts(source, views, ("val",))
+    if split == "test":
+        tests = _parts(source, views, ("test",), or_a_fifth=False)
+        parts = [test._replace(fitted=each.fitted) for each, test in zip(parts, tests)]
+    if not parts[0].is_held_out:
+        raise InputError(
+            f"No image of {parts[0].scored.name} is left to score on, since one of the finished "
+            "models was trained on them all. Give its recipe in its place, or use other images."
+        )
+    return parts
+
+
+def _parts(
+    source: Any, views: Sequence[View], splits: Sequence[str], or_a_fifth: bool = True
+) -> list[Parts]:
+    @cache
     def load(size: int, reading: Reading) -> tuple[Images, Images | None]:
-        if (size, reading) not in loaded:
-            train = load_as(source, "train", size, reading)
-            loaded[size, reading] = train, held_out_split(source, train, ("test", "val"))
-        return loaded[size, reading]
+        train = load_as(source, "train", size, reading)
+        return train, held_out_split(source, train, splits)
 
-    sets = [load(run.settings.size, reading) for run, reading in zip(runs, readings)]
+    sets = [load(view.size, view.reading) for view in views]
     train, test = sets[0]
+    if not (test or or_a_fifth):
+        raise InputError(f"{train.name} has no {splits[0]} split to score on. Leave split out.")
     is_barred = Seen.of(train).among(test) if test else np.zeros(len(train), bool)
-    for run, reading, own_sets in zip(runs, readings, sets):
-        if run.seen.size and not run.seen.has_identities:
-            own_sets = load(run.seen.size, replace(reading, fit=run.reading.fit))
-        is_barred |= _possibly_seen(run, *own_sets)
+    for size, reading, run in views:
+        if run and run.seen.size and not run.seen.has_identities:  # it knows only its own pixels
+            size, reading = run.seen.size, replace(reading, fit=run.reading.fit)
+        if run:
+            is_barred |= _possibly_seen(run, *load(size, reading))
 
     mask, is_held_out = _scored_mask(train, test, is_barred)
     return [

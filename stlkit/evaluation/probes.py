@@ -22,7 +22,7 @@ from stlkit.data.numbers import as_factor, as_quantity
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation.features import Encoder, device_of, features_of
 from stlkit.evaluation.held_out import unseen
-from stlkit.neighbours import Examples, knn_accuracy
+from stlkit.neighbours import Examples, knn_answers
 
 _PENALTIES = (500, 50, 5, 0.5, 0.05)
 _MOST_CLASSES_TO_CHOOSE_ON = 100
@@ -59,34 +59,33 @@ def linear_probe(
         ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-3, 4, 8)))
         return _r_squared(ridge, encoder, train, test, factor, periods)
     known, asked = labelled_features(encoder, train, unseen(encoder, test, train), factor=factor)
-    return linear_accuracy(known, asked, seed)
+    return float(linear_answers(known, asked, seed).mean())
 
 
-def linear_accuracy(known: Examples, asked: Examples, seed: int = 0) -> float:
-    scaler, labels = StandardScaler().fit(known[0]), known[1]
+def linear_answers(known: Examples, asked: Examples, seed: int = 0) -> np.ndarray:
+    """Whether logistic regression on `known` names each of `asked` rightly."""
+    scaler = StandardScaler().fit(known[0])
     x, test_x = (torch.from_numpy(scaler.transform(part[0])).float() for part in (known, asked))
-    y, test_y = torch.from_numpy(labels), torch.from_numpy(asked[1])
-    # A fit costs images × classes, so the penalty is chosen on some of the classes.
-    some = np.random.default_rng(seed).permutation(np.unique(labels))[:_MOST_CLASSES_TO_CHOOSE_ON]
-    rows = np.flatnonzero(np.isin(labels, some))
-    held, few_x, few_y = (
-        hold_out(labels[rows], 0.2, seed),
-        x[rows],
-        y[rows].unique(return_inverse=True)[1],
-    )
+    y = torch.from_numpy(known[1])
+    start = torch.zeros(x.shape[1] + 1, int(y.max()) + 1)
+    weights = fit_linear(x, y, _best_penalty(x, y, seed), start, 500)
+    return logits(test_x, weights).argmax(1).numpy() == asked[1]
 
-    def accuracy(weights: Tensor, features: Tensor, truth: Tensor) -> float:
-        return float((logits(features, weights).argmax(1) == truth).float().mean())
 
-    scores, weights = {}, torch.zeros(x.shape[1] + 1, len(some))
-    for penalty in _PENALTIES if held.any() else ():  # one image a class leaves none to choose on
-        weights = fit_linear(few_x[~held], few_y[~held], penalty, weights, 500)
-        scores[penalty] = accuracy(weights, few_x[held], few_y[held])
-    best, start = (
-        max(scores, key=scores.__getitem__, default=0.5),
-        torch.zeros(x.shape[1] + 1, int(y.max()) + 1),
-    )
-    return accuracy(fit_linear(x, y, best, start, 500), test_x, test_y)
+def _best_penalty(features: Tensor, labels: Tensor, seed: int) -> float:
+    """A fit costs images × classes, so the penalty is chosen on some of the classes."""
+    classes = np.random.default_rng(seed).permutation(np.unique(labels))
+    rows = np.flatnonzero(np.isin(labels, classes[:_MOST_CLASSES_TO_CHOOSE_ON]))
+    held = hold_out(labels.numpy()[rows], 0.2, seed)
+    if not held.any():  # one image a class leaves none to choose on
+        return 0.5
+    x = features[rows]
+    y = labels[rows].unique(return_inverse=True)[1]
+    scores, weights = {}, torch.zeros(x.shape[1] + 1, int(y.max()) + 1)
+    for penalty in _PENALTIES:
+        weights = fit_linear(x[~held], y[~held], penalty, weights, 500)
+        scores[penalty] = float((logits(x[held], weights).argmax(1) == y[held]).float().mean())
+    return max(scores, key=scores.__getitem__)
 
 
 @torch.enable_grad()
@@ -152,7 +151,7 @@ def knn_probe(
         neighbours = KNeighborsRegressor(k, metric="cosine", weights="distance")
         return _r_squared(neighbours, encoder, train, test, factor, periods)
     known, asked = labelled_features(encoder, train, unseen(encoder, test, train), factor=factor)
-    return knn_accuracy(known, asked, k)
+    return float(knn_answers(known, asked, k).mean())
 
 
 def _r_squared(

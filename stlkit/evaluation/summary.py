@@ -18,8 +18,8 @@ from stlkit.evaluation import (
     transformation_codes,
 )
 from stlkit.evaluation.features import features_of
-from stlkit.evaluation.probes import labelled_features, linear_accuracy
-from stlkit.neighbours import knn_accuracy
+from stlkit.evaluation.probes import labelled_features, linear_answers
+from stlkit.neighbours import knn_answers
 from stlkit.training import Run
 from stlkit.transforms import TYPES
 
@@ -34,12 +34,17 @@ def effective_rank(features: np.ndarray) -> float:
 
 
 def probe_scores(run: Run, train: Images, test: Images) -> Scores:
+    return {name: float(np.mean(each)) for name, each in probe_answers(run, train, test).items()}
+
+
+def probe_answers(run: Run, train: Images, test: Images) -> dict[str, Any]:
+    """The effective rank and, for each probe, whether it names each labelled image rightly."""
     if train.labels is None or test.labels is None or len(train.classes) == 1:
         return {"effective rank": effective_rank(features_of(run, some(test, _MOST_FOR_RANK)))}
     known, asked = labelled_features(run, train, test)
     return {
-        "linear": linear_accuracy(known, asked),
-        "knn": knn_accuracy(known, asked),
+        "linear": linear_answers(known, asked),
+        "knn": knn_answers(known, asked),
         "effective rank": effective_rank(asked[0]),
     }
 

@@ -10,7 +10,7 @@ from stlkit.data import Images
 from stlkit.data.images import UNLABELLED, float_batches, held_out_part, numbered_labels, resized
 from stlkit.data.load import held_out_split
 from stlkit.errors import InputError
-from stlkit.neighbours import knn_accuracy
+from stlkit.neighbours import knn_answers
 from stlkit.networks.modes import evaluating
 from stlkit.training.stepper import Stepper
 
@@ -74,7 +74,7 @@ class Board:
         tag, *parts = self.probed
         known, asked = map(self._examples, parts)
         if np.isfinite(known[0]).all() and np.isfinite(asked[0]).all():  # or the loop will stop
-            self.writer.add_scalar(f"{tag}/knn_accuracy", knn_accuracy(known, asked), step)
+            self.writer.add_scalar(f"{tag}/knn_accuracy", knn_answers(known, asked).mean(), step)
 
     def _examples(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
         encoder = self.stepper.model.encoder

@@ -175,6 +175,8 @@ def _fit(plan: Plan, record: Checkpoint, manner: Manner) -> Checkpoint:
 def seconds_left(method: Any, images: Any, out: Any = None, **keywords: Any) -> float:
     """How long `train` with these arguments would still take, going by six steps of a copy."""
     own = {name: keywords[name] for name in keywords.keys() - MANNER - {"callback"}}
+    if "frozen" in own:
+        own["frozen"] = frozen_run(method, own["frozen"])
     with warnings.catch_warnings(action="ignore"):  # `train` will say what it adjusts
         plan = make_plan(method, images, **own)
     steps = plan.settings.steps or 0
