@@ -54,7 +54,8 @@ class Plan:
         if self.frozen:
             record.seen = record.seen.joined(self.frozen.seen)
         if isinstance(self.settings.encoder, Own):
-            record.start = self.settings.encoder.value.train().state_dict()
+            self.settings.encoder.value.train()
+            record.start = self.settings.encoder.value.state_dict()
         record.identity = identify(self.settings, self.images)
         return record
 

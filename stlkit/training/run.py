@@ -161,7 +161,8 @@ class Run:
         changes: dict[str, Any] = {"steps": 0}
         if self._checkpoint.start:
             module = deepcopy(self.settings.encoder.value)
-            module.train().load_state_dict(self._checkpoint.start)
+            module.train()
+            module.load_state_dict(self._checkpoint.start)
             changes["encoder"] = Own(self.settings.encoder, module)
         settings = replace(self.settings, **changes)
         return Run(Checkpoint(settings, self.data, reading=self.reading), self.device)
