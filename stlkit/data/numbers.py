@@ -68,12 +68,14 @@ def as_factor(cells: pd.Series, decimal_mark: str) -> pd.Series:
 
 def unless_changed(cells: pd.Series, decimal_mark: str) -> pd.Series:
     """Numbers, if they print just as they were typed. So 007, 1.10 and 1E3 stay text."""
-    typed = cells[cells.notna() & ~cells.isin(NOT_KNOWN)].astype(str)
-    if (typed.empty and cells.count()) or not typed.str.fullmatch(_AS_PYTHON_PRINTS).all():
+    distinct = cells.drop_duplicates()  # a long column has few
+    typed = distinct[distinct.notna() & ~distinct.isin(NOT_KNOWN)].astype(str)
+    if (typed.empty and distinct.count()) or not typed.str.fullmatch(_AS_PYTHON_PRINTS).all():
         return cells
-    numbers = as_numbers(cells, decimal_mark)
-    is_same = numbers.count() == len(typed) and not _spelt_in_two_ways(cells, numbers)
-    return numbers if is_same else cells
+    numbers = as_numbers(distinct, decimal_mark)
+    if numbers.count() < len(typed) or _spelt_in_two_ways(distinct, numbers):
+        return cells
+    return cells.map(numbers.set_axis(distinct))
 
 
 def _spelt_in_two_ways(cells: pd.Series, numbers: pd.Series) -> list[str]:

@@ -32,10 +32,11 @@ def readings_of(name: str, content: bytes) -> Iterator[Sheet]:
         for sheet in _worksheets(name, content):
             yield Sheet(_worksheet_rows(name, sheet), ",")
         return
+    lines = max(map(content.count, b"\r\n"))
+    check_size(name, cells=lines + max(map(content.count, _DELIMITERS.encode())))
     text = as_it_looks(_decoded(name, content))
     for delimiter in _DELIMITERS:
         if delimiter in text or delimiter == ",":
-            check_size(name, cells=text.count(delimiter) + max(map(text.count, "\r\n")))
             yield Sheet(_text_rows(name, text, delimiter), delimiter)
 
 

@@ -152,7 +152,7 @@ def retrieve(
         rule: With ``"across"``, every query searches each other domain in turn, except a twin of
             its own in Cars3D, and all factors must be equal. ``"code"`` is the rule of the
             authors' later code: one search among all other images, the query's own domain and
-            twins included. That gives more right answers, and more wrong ones near the query.
+            twins included. It may score higher or lower than ``"across"``.
         tolerance: How far a factor may be off and still count as equal: a number for all numeric
             factors, or one for each by name, such as ``{"angle": 2}``. By default it is 0, and for
             a factor of measured values half the usual step between the images of one domain.
