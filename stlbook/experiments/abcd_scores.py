@@ -188,15 +188,16 @@ def _new_hands(subject: Subject) -> Metrics:
     def scores(encoder: Any) -> dict[str, float]:
         codes = content_codes(encoder, subject.images, subject.test)
         new = codes.held_out
-        if len(set(codes.domains[new])) < 3:
-            raise InputError(
-                f"A round trip needs three held-out domains, and one in five is held out. "
-                f"{subject.images.name} has fewer than 15."
-            )
         among_new = ContentCodes(
             codes.vectors[new], codes.domains[new], codes.factors[new], new[new]
         )
-        return score_content(among_new, epochs=1).loc["code", ["top1", "round trip"]].to_dict()
+        found = score_content(among_new, epochs=1).loc["code"]
+        if "round trip" not in found or "top1" not in found:
+            raise InputError(
+                f"One domain in five is held out, and a round trip needs three. So "
+                f"{subject.images.name} needs 15 domains, each of several images with factors."
+            )
+        return found[["top1", "round trip"]].to_dict()
 
     return {"scores": scores(subject.run.model.encoder), "pixels": scores(lambda x: x.flatten(1))}
 
