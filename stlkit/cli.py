@@ -93,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
 
     label = examining("label", _label, "fill the blank cells of a table's column", None)
     label.add_argument("data", metavar="DATA", help=data_help)
+    label.add_argument("--like", metavar="OLD", help="labelled images, which --table describes")
     label.add_argument("--column", required=True, help="the column to fill")
     label.add_argument("--out", required=True, help="a new file that ends in .csv")
 
@@ -186,11 +187,9 @@ def _embed(options: argparse.Namespace) -> None:
 
 def _label(options: argparse.Namespace) -> None:
     from stlkit.audit import label
-    from stlkit.console import note
 
-    filled = label(options.model, options.data, options.column, options.out, **_keywords(options))
-    given = filled["given"]
-    note(f"Filled {(~given).sum():,} cells from {given.sum():,} given ones, in {options.out}")
+    keywords = {"like": options.like, **_keywords(options)}
+    label(options.model, options.data, options.column, options.out, **keywords)
 
 
 def _report(options: argparse.Namespace) -> None:

@@ -23,6 +23,8 @@ from stlkit.evaluation import (
     retrieve,
     score_content,
 )
+from stlkit.evaluation.features import features_of
+from stlkit.evaluation.labels import check_features
 from stlkit.evaluation.retrieval import periods_in
 from stlkit.methods import recipes
 from stlkit.settings import values_at
@@ -202,6 +204,27 @@ def _new_hands(subject: Subject) -> Metrics:
     return {"scores": scores(subject.run.model.encoder), "pixels": scores(lambda x: x.flatten(1))}
 
 
+def _checked_labels(subject: Subject) -> Metrics:
+    """`check_labels` with the first two domains labelled, with all, and with each further two."""
+    images, domains = subject.images, np.asarray(subject.images.labels)
+    features, contents = features_of(subject.run, images), content_factors(images).iloc[:, 0]
+
+    def check(rows: Any, is_labelled: Any) -> pd.DataFrame:
+        table = pd.DataFrame({"content": contents.where(is_labelled)})
+        return check_features(features[rows], [replace(images, factors=table)[rows]], "content")[0]
+
+    everyone = np.ones(len(images), bool)
+    two, truth = check(everyone, domains < 2), check(everyone, everyone)
+    couples = [check(domains // 2 == n, everyone)["right"] for n in range(len(images.classes) // 2)]
+    model_leads = [right["model"] > right["pixels, centred"] for right in couples]
+    two["right, all labelled"] = truth["right"]
+    return {
+        "scores": two.loc["model"].dropna().to_dict(),
+        "pixels": two.loc["pixels, centred"].dropna().to_dict(),
+        "couples": {"checked": len(couples), "model leads": int(sum(model_leads))},
+    }
+
+
 def viewpoint_errors(asked: pd.DataFrame, found: pd.DataFrame) -> np.ndarray:
     """The angle in degrees between two cameras that look at the object, row by row."""
     (a, up_a), (b, up_b) = (
@@ -252,5 +275,6 @@ def _turntable(subject: Subject) -> Metrics:
 RETRIEVAL = Score("scores", _retrieval)
 NEW_DOMAINS = Score("scores", _new_domains)
 NEW_HANDS = Score("scores", _new_hands)
+CHECKED_LABELS = Score("scores", _checked_labels)
 VIEWPOINT = Score("scores", _viewpoint)
 TURNTABLE = Score("scores", _turntable)

@@ -10,6 +10,7 @@ import torch
 
 from stlbook.experiments import printing
 from stlbook.experiments.abcd_scores import (
+    CHECKED_LABELS,
     CONTENT,
     INVARIANCE,
     NEW_DOMAINS,
@@ -280,6 +281,13 @@ def _hands(name: str, models: list[Model], change: Callable[[Images], Images]) -
     return Experiment(name, name, longer, [NEW_HANDS], printing.results, data, select=select)
 
 
+def _nothing_held_out(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
+    """As in the README, the run sees all the pictures that it will label."""
+    _with_factors(job, images, test)
+    whole = load_images(job.data, "train", images.size)
+    return whole, whole
+
+
 def _thinned(images: Images, shares: Any = 0.6) -> Images:
     return images[np.random.default_rng(0).random(len(images)) < shares]
 
@@ -327,6 +335,11 @@ EXPERIMENTS |= {
         "abcd-turntable", [UNTRAINED, *_ON_REAL_OBJECTS[:2]], TURNTABLE, "coil20_64"
     ),
     "hands": _hands("hands", [*seeded(*_TWO_MATCHINGS), *_WITHOUT_MATCHING], lambda same: same),
+    "hands-checked": replace(
+        _hands("hands-checked", _TWO_MATCHINGS[1:], lambda same: same),
+        scores=[CHECKED_LABELS],
+        select=_nothing_held_out,
+    ),
     "hands-controls": _hands("hands-controls", seeded(*_ONE_CHANGE_EACH), lambda same: same),
     "hands-missing": _hands(
         "hands-missing", [*seeded(*_TWO_MATCHINGS, _TILTED), CHAINED], _thinned

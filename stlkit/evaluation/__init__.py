@@ -16,7 +16,7 @@ from stlkit.evaluation.equivariance import (
     score_group_laws,
 )
 from stlkit.evaluation.invariance import measure_invariance, rank_agreement
-from stlkit.evaluation.labels import fill_labels
+from stlkit.evaluation.labels import check_labels, fill_labels
 from stlkit.evaluation.probes import Transfer, knn_probe, linear_probe, linear_transfer
 from stlkit.evaluation.retrieval import ContentCodes, Retrieval, content_codes, retrieve
 
@@ -28,6 +28,7 @@ __all__ = [
     "Schedule",
     "Transfer",
     "average_precision",
+    "check_labels",
     "content_codes",
     "deep_probe",
     "detect",

@@ -139,7 +139,7 @@ def score_content(
         return [pd.Series(targets[held]).value_counts(normalize=True).max(), accuracy]
 
     scores = {"domain": probe(*_domain_task(codes, seed))}
-    trips = _round_trip(codes, pictures, seed)
+    trips = round_trip(codes, seed)
     is_known = codes.factors.notna().all(axis=1).to_numpy() & (not codes.factors.columns.empty)
     if len(set(codes.domains[is_known])) < 2 or not (is_known & codes.held_out).any():
         return pd.DataFrame(scores | trips, ["majority", "code"])
@@ -187,9 +187,10 @@ def _retrieval_scores(
     return {"top1": top1, "top5": top5}, pd.concat(errors, ignore_index=True).median()
 
 
-def _round_trip(codes: ContentCodes, pictures: np.ndarray, seed: int) -> dict[str, list[float]]:
+def round_trip(codes: ContentCodes, seed: int = 0) -> dict[str, list[float]]:
     """Chance, and how often nearest neighbours lead through two other domains and back."""
     random, vectors = np.random.default_rng(seed), codes.vectors.cpu()
+    pictures = _pictures(codes)
     members = list(pd.Series(0, codes.domains).groupby(level=0).indices.values())
     sizes = [len(np.unique(pictures[rows])) for rows in members]
     # A trip from a domain's only image could not fail.
