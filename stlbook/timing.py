@@ -204,7 +204,7 @@ def reproduce_epochs(profile: str, data: str, out: Path, dry_run: bool) -> None:
         note(f"{path} exists; not run again.")
     else:
         measured = rounded(_time_epochs(job, images))
-        record = new_record("abcd-4", settings=asdict(settings), data=described, **measured)
+        record = new_record("abcd-4", settings=dict(vars(settings)), data=described, **measured)
         save_record(path, record)
 
     epochs = pd.DataFrame(record["metrics"]["seconds an epoch"])

@@ -5,30 +5,29 @@ from typing import Any
 
 from stlkit.console import warn
 from stlkit.errors import InputError, unknown
-from stlkit.methods import METHODS, Method, method_named, name_of
+from stlkit.methods import METHODS, Method, class_of, name_of
 from stlkit.methods.bases import BASES
 from stlkit.methods.presets import check_presets, preset_options
-from stlkit.networks.backbones import check_pretrained
+from stlkit.networks.backbones import check_pretrained, encoder_name
 from stlkit.settings import (
     LOOP_OPTIONS,
     PROFILES,
     Option,
-    Own,
     Settings,
     flag,
-    make_settings,
     storable,
     values_at,
 )
+from stlkit.transforms.pairs import stored_name
 
 __all__ = ["PROFILES", "choose_settings", "default_data"]
 
 _COMMON_OPTIONS = LOOP_OPTIONS | Method.shared_options()
 
 
-def default_data(profile: str, method: str = "stl") -> str:
+def default_data(profile: str, method: str | type[Method] = "stl") -> str:
     """The source that a profile trains a method on when it is given none."""
-    kind = method.value if isinstance(method, Own) else METHODS.get(method, Method)
+    kind = METHODS.get(method, Method) if isinstance(method, str) else method
     return values_at(profile, kind.recipe)["data"]
 
 
@@ -37,14 +36,14 @@ def choose_settings(
 ) -> Settings:
     """The settings that `train` starts from, before it fits the batch and length to the images."""
     name = name_of(method)
-    kind = method_named(name)
+    kind = class_of(method)
     base = ""
     if kind.on_a_base:
         base = name if name in BASES else str(overrides.get("base", "simclr"))
-    options = options_of(name, base)
+    options = options_of(method, base)
     recipe = _recipe(kind, base, profile)
-    _check_keywords(name, base, overrides)
-    varied = _preset(name, profile, preset)
+    _check_keywords(method, base, overrides)
+    varied = _preset(method, profile, preset)
     for key in (recipe | varied).keys() - options.keys() - _COMMON_OPTIONS.keys():
         raise unknown(f"setting in the recipe or preset of {name}", key, sorted(options))
     if base not in ("", "simclr") and "projector" in varied and "projector" not in overrides:
@@ -54,21 +53,32 @@ def choose_settings(
         )
 
     chosen = recipe | varied | _with_one_length(overrides)
-    values = {}
+    values: dict[str, Any] = {"method": method, "profile": profile}
     for key, option in options.items():
         values[key] = option.check(key, chosen.get(key, option.default))
     if flag(False).check("augmix", overrides.get("augmix", False)):
         values["transformations"] = _with_augmix(values["transformations"])
-    settings = make_settings({"method": name, "profile": profile, **values})
+    settings = _named(values)
     check_pretrained(settings.encoder, settings.pretrained)
     kind.check(settings)
     check_presets(kind, settings)
     return settings
 
 
-def options_of(method: str, base: str) -> dict[str, Option]:
+def _named(values: dict[str, Any]) -> Settings:
+    """The settings, with a name in the place of each of the reader's objects."""
+    method, encoder = values["method"], values["encoder"]
+    names: dict[str, Any] = {"method": name_of(method), "encoder": encoder_name(encoder)}
+    given = [(names["method"], method), (names["encoder"], encoder)]
+    if "transformations" in values:
+        names["transformations"] = tuple(map(stored_name, values["transformations"]))
+        given += zip(names["transformations"], values["transformations"])
+    return Settings(values | names, {name: each for name, each in given if callable(each)})
+
+
+def options_of(method: str | type[Method], base: str) -> dict[str, Option]:
     """The loop's options, the base's and the method's own."""
-    kind = method_named(method)
+    kind = class_of(method)
     options: dict[str, Any] = dict(LOOP_OPTIONS)
     options.update(kind.shared_options())
     if kind.on_a_base:
@@ -83,10 +93,12 @@ def options_of(method: str, base: str) -> dict[str, Option]:
     }
 
 
-def keywords_of(method: str, base: str = "simclr") -> set[str]:
+def keywords_of(method: str | type[Method], base: str = "simclr") -> set[str]:
     """What a reader may override."""
-    kind = method_named(method)
-    keywords = set(options_of(method, method if method in BASES else base)) - kind.fixed_options
+    kind = class_of(method)
+    keywords = (
+        set(options_of(method, name_of(method) if method in BASES else base)) - kind.fixed_options
+    )
     if kind.two_views:
         keywords.add("augmix")
     return keywords
@@ -96,12 +108,14 @@ def all_keywords() -> Collection[str]:
     return {keyword for method in METHODS for keyword in keywords_of(method)}
 
 
-def _check_keywords(method: str, base: str, keywords: Collection[str]) -> None:
+def _check_keywords(method: str | type[Method], base: str, keywords: Collection[str]) -> None:
     taken = keywords_of(method, base)
     for keyword in set(keywords) - taken:
         if keyword not in all_keywords():
             raise unknown("setting", keyword, sorted(taken))
-        raise InputError(f"{method} has no use for {keyword}. It has: {', '.join(sorted(taken))}.")
+        raise InputError(
+            f"{name_of(method)} has no use for {keyword}. It has: {', '.join(sorted(taken))}."
+        )
 
 
 def _recipe(kind: type[Method], base: str, profile: str) -> dict[str, Any]:
@@ -120,12 +134,12 @@ def _recipe(kind: type[Method], base: str, profile: str) -> dict[str, Any]:
     return values
 
 
-def _preset(method: str, profile: str, name: str | None) -> dict[str, Any]:
+def _preset(method: str | type[Method], profile: str, name: str | None) -> dict[str, Any]:
     if name is None:
         return {}
-    presets = method_named(method).presets
+    presets = class_of(method).presets
     if not presets:
-        raise InputError(f"{method} has no presets. Leave preset out.")
+        raise InputError(f"{name_of(method)} has no presets. Leave preset out.")
     if name not in presets:
         raise unknown("preset", name, presets)
     if "encoder" in presets[name] and profile not in ("colab", "paper"):

@@ -21,7 +21,7 @@ from stlkit.evaluation.features import Encoder, device_of, features_of
 from stlkit.evaluation.layers import LEAST_IMAGES, PIXELS, Layers
 from stlkit.evaluation.places import find_grids
 from stlkit.transforms import TYPES, sample_pairs
-from stlkit.transforms.pairs import Types, plain_name, type_names
+from stlkit.transforms.pairs import Types, checked_types, plain_name
 
 _STILL = 0.002  # of the distance between images: a smaller move is rounding
 _LEAST_PAIRS = 40
@@ -111,7 +111,7 @@ def equivariance_report(
 
 
 class Moves(NamedTuple):
-    names: list[str]  # of the types
+    names: Types
     clean: np.ndarray  # the features of each image
     after: np.ndarray  # those of each transformed copy; the rest also has a row for each copy
     owner: np.ndarray  # its image's row in `clean`
@@ -126,7 +126,7 @@ def measure_moves(
     pairs_per_type: int = 400,
     seed: int = 0,
 ) -> Moves:
-    names, generator = type_names(types), torch.Generator().manual_seed(seed)
+    names, generator = checked_types(types), torch.Generator().manual_seed(seed)
     if len(images) < LEAST_IMAGES or pairs_per_type < _LEAST_PAIRS:
         raise InputError(
             f"A report needs {LEAST_IMAGES} images and {_LEAST_PAIRS} pairs_per_type, or more; "

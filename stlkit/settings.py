@@ -2,31 +2,12 @@
 
 import json
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, make_dataclass
-from functools import cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from stlkit.errors import InputError, unknown
-
-
-class Own(str):
-    """A name that carries the object it stands for.
-
-    A file gets the name alone. So no code is ever stored, and whoever loads the run has to
-    supply the object again.
-    """
-
-    value: Any
-
-    def __new__(cls, name: str, value: Any) -> "Own":
-        own = super().__new__(cls, name)
-        own.value = value
-        return own
-
-    def __reduce__(self) -> Any:
-        return str, (str(self),)
 
 
 @dataclass(frozen=True)
@@ -34,6 +15,7 @@ class Option:
     """A setting's default, with the check that any other value must pass.
 
     A check returns the value in the form that a stored run gives back, so the two compare equal.
+    It leaves a reader's module or function an object, for `choose_settings` to name.
     """
 
     default: Any
@@ -152,44 +134,55 @@ LOOP_OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
 class Settings:
-    """What the loop reads. `make_settings` adds a field for each option of the method."""
+    """A run's settings, as attributes that cannot be changed. `vars(settings)` is what is stored.
 
-    method: str
-    profile: str
-    seed: int
-    size: int
-    batch_size: int
-    epochs: int
-    steps: int | None  # takes the place of `epochs` when given
-    optimizer: str
-    schedule: str
-    learning_rate: float
-    weight_decay: float
+    They are `method`, `profile`, the `LOOP_OPTIONS` and the method's options. A reader's method,
+    encoder or transformation stands among them as a name, and `own_objects` has the object under
+    that name. No file or pickle holds those objects, so whoever loads a run supplies them again.
+    """
 
-    if TYPE_CHECKING:  # the options' fields
+    __slots__ = ("__dict__", "own_objects")  # this keeps the objects out of `vars`
+    own_objects: dict[str, Any]
+
+    def __init__(
+        self, values: Mapping[str, Any], own_objects: Mapping[str, Any] | None = None
+    ) -> None:
+        vars(self).update(values)
+        object.__setattr__(self, "own_objects", dict(own_objects or {}))
+
+    def with_values(self, **changes: Any) -> "Settings":
+        return Settings(vars(self) | changes, self.own_objects)
+
+    def with_objects(self, objects: dict[str, Any]) -> "Settings":
+        return Settings(vars(self), self.own_objects | objects)
+
+    def as_given(self, setting: str) -> Any:
+        """A setting with the reader's objects in place of their names, if they are at hand."""
+        value = getattr(self, setting)
+        if isinstance(value, tuple):
+            return tuple(self.own_objects.get(name, name) for name in value)
+        return self.own_objects.get(value, value)
+
+    if TYPE_CHECKING:  # the attributes depend on the method
 
         def __getattr__(self, name: str) -> Any: ...
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A run's settings are fixed. Pass {name} to train.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Settings) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(vars(self).items()))
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"Settings({listed})"
+
     def __reduce__(self) -> Any:
-        return make_settings, (vars(self),)
-
-
-@cache
-def _with_fields(names: tuple[str, ...]) -> type[Settings]:
-    return make_dataclass("Settings", names, bases=(Settings,), frozen=True)
-
-
-def make_settings(values: dict[str, Any]) -> Settings:
-    options = sorted(values.keys() - Settings.__dataclass_fields__.keys())
-    return _with_fields(tuple(options))(**values)
-
-
-def own_objects(settings: Settings) -> dict[str, Any]:
-    """The reader's method, encoder and transformations, by their names."""
-    names = [settings.method, settings.encoder, *getattr(settings, "transformations", ())]
-    return {str(name): name.value for name in names if isinstance(name, Own)}
+        return Settings, (vars(self),)
 
 
 def differences(settings: Settings, stored: Settings) -> list[str]:

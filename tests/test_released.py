@@ -176,7 +176,7 @@ def test_a_public_name_takes_the_same_arguments(release, name):
 def test_a_run_with_a_retired_setting_opens_and_is_taken_for_no_other(tmp_path):
     (path,) = restore("9f73814", "stl-simclr", tmp_path).glob("*.safetensors")
     stored = read_checkpoint(path)
-    write_checkpoint(path, replace(stored, settings=replace(stored.settings, group_size=4)))
+    write_checkpoint(path, replace(stored, settings=stored.settings.with_values(group_size=4)))
     assert stlkit.load_run(tmp_path).settings.group_size == 4
     with pytest.raises(InputError, match="group_size is 4 there"):
         released.train("stl-simclr", out=tmp_path)

@@ -170,7 +170,7 @@ def _complete(job: Job, model: Model) -> Record:
     record = record or new_record(
         job.experiment.records,
         label=model.label,
-        settings=asdict(settings),
+        settings=dict(vars(settings)),
         data=data,
         device=run.device.type,
         hardware=run.hardware,

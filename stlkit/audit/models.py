@@ -12,7 +12,6 @@ from stlkit.devices import choose_device
 from stlkit.errors import InputError, unknown
 from stlkit.networks.backbones import TIMM, timm_input_size, try_out
 from stlkit.profiles import choose_settings
-from stlkit.settings import make_settings
 from stlkit.training import Run, load_run
 from stlkit.training.checkpoints import Checkpoint
 
@@ -27,7 +26,7 @@ def open_model(model: Model, size: int | None = None) -> Run:
         settings = choose_settings("simclr", "smoke", encoder=model, pretrained=True, size=size)
         try_out(model, size)
         no_data = Summary("no data", "", 0, 0)
-        stored = Checkpoint(replace(settings, steps=0), no_data, reading=Reading(fit=model))
+        stored = Checkpoint(settings.with_values(steps=0), no_data, reading=Reading(fit=model))
         return Run(stored, choose_device())
     if not isinstance(model, Run | str | os.PathLike):
         raise InputError(
@@ -61,6 +60,6 @@ def reading_for(run: Run | None, choices: dict[str, Any]) -> Reading:
 def control_of(run: Run) -> Run:
     """The run at its start; or, for a pretrained network as it came, at random weights."""
     if run.settings.steps == 0 and run.settings.pretrained:
-        settings = make_settings(dict(vars(run.settings), pretrained=False))
+        settings = run.settings.with_values(pretrained=False)
         return Run(Checkpoint(settings, run.data), run.device)
     return run.untrained()

@@ -21,7 +21,7 @@ from stlkit.networks.mlp import mlp
 from stlkit.networks.modes import evaluating
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
-from stlkit.transforms.pairs import Types, plain_name, type_names
+from stlkit.transforms.pairs import Types, checked_types, plain_name
 from stlkit.transforms.sampling import relative_labels, unchanged
 
 NEIGHBOURS = 10
@@ -65,7 +65,7 @@ def transformation_codes(
     if len(images) == 0 or pairs_per_image < 1:
         raise InputError("Codes need at least one image, and one pair per image.")
     generator = torch.Generator().manual_seed(seed)
-    names, parts = type_names(types), []
+    names, parts = checked_types(types), []
     for _ in range(pairs_per_image):
         for batch in batches_for(run, images):
             pairs = sample_pairs(batch, generator, types=names)

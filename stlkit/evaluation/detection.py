@@ -21,7 +21,7 @@ from stlkit.methods.lord import weights_hash
 from stlkit.methods.optimizers import make_optimizer
 from stlkit.networks.backbones import is_foreign
 from stlkit.networks.encoders import FeatureEncoder
-from stlkit.settings import Settings, make_settings
+from stlkit.settings import Settings
 from stlkit.training import Run
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.loop import Loop
@@ -254,7 +254,7 @@ def _settings(run: Run, schedule: Schedule, images: int) -> Settings:
     values.update(optimizer="sgd", weight_decay=1e-4)
     # The hash also stands for the rest of the schedule.
     values["frozen_hash"] = weights_hash(run.model.encoder, salt=repr(schedule))
-    return make_settings(values)
+    return Settings(values)
 
 
 def _example(scene: Scene, device: torch.device) -> tuple[Tensor, Detections]:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation.places import Grid
 from stlkit.transforms import TYPES, operations
-from stlkit.transforms.pairs import named, transform
+from stlkit.transforms.pairs import Kind, checked, transform
 
 Change = Callable[[Tensor], Tensor]
 
@@ -50,8 +50,8 @@ def has_strength(kind: Any) -> bool:
 def changes_of(types: Sequence[Any]) -> dict[str, Change]:
     """Each type under its name, as a function of the images alone."""
 
-    def at_one_strength(name: str) -> Change:
-        amount = _AMOUNTS.get(name, 1.0)
+    def at_one_strength(name: Kind) -> Change:
+        amount = 1.0 if callable(name) else _AMOUNTS[name]
         return lambda x: transform(name, x, torch.full((len(x),), amount, device=x.device))
 
     changes = {}
@@ -62,7 +62,7 @@ def changes_of(types: Sequence[Any]) -> dict[str, Change]:
         if name in changes:
             raise InputError(f"Two of the types are named {name}. Define each with def.")
         if has_strength(kind):
-            changes[name] = at_one_strength(named(blur_by_strength if kind == "blur" else kind))
+            changes[name] = at_one_strength(checked(blur_by_strength if kind == "blur" else kind))
         else:
             changes[name] = kind if callable(kind) else MOVEMENTS[kind]
     if not changes:

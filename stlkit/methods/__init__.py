@@ -11,9 +11,9 @@ from stlkit.methods.method import Method
 from stlkit.methods.mlvae import MLVAE
 from stlkit.methods.rivals import ESSL, SEN, SIE, AugSelf, Explicit, Invariant
 from stlkit.methods.stl import STL
-from stlkit.settings import Own
+from stlkit.settings import Settings
 
-__all__ = ["METHODS", "Method", "method_named", "name_of"]
+__all__ = ["METHODS", "Method", "class_of", "method_of", "name_of"]
 
 METHODS: dict[str, type[Method]] = {
     "simclr": Invariant,
@@ -36,7 +36,7 @@ METHODS: dict[str, type[Method]] = {
 
 
 def name_of(method: Any) -> str:
-    """The name under which a run stores a method. A reader's own class travels with its name."""
+    """The name under which a run stores a method, which may be a reader's own class."""
     if isinstance(method, str):
         return method
     if not (isinstance(method, type) and issubclass(method, Method)):
@@ -46,12 +46,17 @@ def name_of(method: Any) -> str:
         )
     if method.__name__ in METHODS:
         raise InputError(f"stlkit has a method {method.__name__!r}. Give your class another name.")
-    return Own(method.__name__, method)
+    return method.__name__
 
 
-def method_named(name: str) -> type[Method]:
-    if isinstance(name, Own):
-        return name.value
+def class_of(method: str | type[Method]) -> type[Method]:
+    name = name_of(method)
+    if not isinstance(method, str):
+        return method
     if name not in METHODS:
         raise unknown("method", name, METHODS)
     return METHODS[name]
+
+
+def method_of(settings: Settings) -> type[Method]:
+    return class_of(settings.as_given("method"))

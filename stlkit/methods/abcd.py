@@ -13,6 +13,7 @@ from stlkit.networks.encoders import CodeEncoder, code_encoder
 from stlkit.settings import Settings, flag, names, number, one_of, whole
 from stlkit.stl_loss import Terms
 from stlkit.transforms import OneOf
+from stlkit.transforms.pairs import is_own
 
 
 class ABCD(Method):
@@ -56,7 +57,9 @@ class ABCD(Method):
 
     def build_encoder(self) -> CodeEncoder:
         settings = self.settings
-        return code_encoder(settings.encoder, settings.size, settings.content_width, unit=True)
+        return code_encoder(
+            settings.as_given("encoder"), settings.size, settings.content_width, unit=True
+        )
 
     def build_augmentation(self) -> OneOf | None:
         return OneOf(self.settings.transformations) if self.settings.transformations else None
@@ -78,5 +81,5 @@ class ABCD(Method):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        if any(map(callable, settings.transformations)):
+        if any(map(is_own, settings.transformations)):
             raise InputError("abcd takes transformations by name only. Functions need stl.")

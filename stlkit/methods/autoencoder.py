@@ -25,7 +25,7 @@ class Autoencoder(Method):
         settings = self.settings
         if settings.encoder == "lord":
             return lord_encoder(settings.size, settings.content_width, settings.decoder)
-        return code_encoder(settings.encoder, settings.size, settings.content_width)
+        return code_encoder(settings.as_given("encoder"), settings.size, settings.content_width)
 
     def build(self) -> None:
         settings = self.settings

@@ -34,7 +34,7 @@ class DrNet(Method):
         settings = self.settings
         if settings.encoder == "dcgan":
             return DCGANEncoder(settings.size, settings.decoder, settings.content_width)
-        return code_encoder(settings.encoder, settings.size, settings.content_width)
+        return code_encoder(settings.as_given("encoder"), settings.size, settings.content_width)
 
     def build(self) -> None:
         settings = self.settings

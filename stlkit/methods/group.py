@@ -36,7 +36,7 @@ class Branched(STL):
         if not settings.equivariant_share:
             return super().build_encoder()
         return actions.PartedEncoder(
-            settings.encoder,
+            settings.as_given("encoder"),
             settings.size,
             settings.pretrained,
             settings.equivariant_share,

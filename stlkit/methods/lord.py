@@ -5,8 +5,6 @@ LORD optimises a code for every image, and then learns to predict it.
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,14 +40,15 @@ class LORD(Method):
     stages = 2
 
     def build_encoder(self) -> CodeEncoder:
-        return code_encoder(self.settings.encoder, self.settings.size, self.settings.content_width)
+        settings = self.settings
+        return code_encoder(settings.as_given("encoder"), settings.size, settings.content_width)
 
     def build(self) -> None:
         settings = self.settings
         content, domain = settings.content_width, settings.domain_width
         self.contents = free_codes(self.data.count, content)
         self.domains = free_codes(self.data.classes, domain)
-        self.domain_encoder = code_encoder(settings.encoder, settings.size, domain)
+        self.domain_encoder = code_encoder(settings.as_given("encoder"), settings.size, domain)
         self.decoder = LordGenerator(settings.size, settings.decoder, content, domain)
         self.stage_length = ((settings.steps or 0) + 1) // 2
         self.first_stage = True
@@ -66,7 +65,7 @@ class LORD(Method):
 
     def learning_rate_scale(self, step: int) -> float:
         stage, step = divmod(step, self.stage_length)
-        one_stage = replace(self.settings, steps=self.stage_length)
+        one_stage = self.settings.with_values(steps=self.stage_length)
         fall = learning_rate_scale(step, one_stage, self.data.count)
         start = _SECOND_RATE if stage else 1
         return _LAST_RATE + (start - _LAST_RATE) * fall
@@ -108,13 +107,13 @@ def on_frozen_code(settings: Settings, source: Method, overridden: Collection[st
     theirs = source.settings
     if "size" in overridden and settings.size != theirs.size:
         raise InputError(f"The frozen run sees images of {theirs.size} px. Leave size out.")
-    changes: dict[str, Any] = {
-        "encoder": theirs.encoder,
-        "size": theirs.size,
-        "content_width": theirs.content_width,
-        "frozen_hash": weights_hash(source.encoder),
-    }
-    return replace(settings, **changes)
+    settings = settings.with_values(
+        encoder=theirs.encoder,
+        size=theirs.size,
+        content_width=theirs.content_width,
+        frozen_hash=weights_hash(source.encoder),
+    )
+    return settings.with_objects(theirs.own_objects)
 
 
 class FrozenCodeGenerator(Method):
@@ -126,7 +125,9 @@ class FrozenCodeGenerator(Method):
 
     def build_encoder(self) -> CodeEncoder:
         settings = self.settings
-        encoder = code_encoder(settings.encoder, settings.size, settings.content_width, unit=True)
+        encoder = code_encoder(
+            settings.as_given("encoder"), settings.size, settings.content_width, unit=True
+        )
         return encoder.requires_grad_(False)
 
     def build(self) -> None:

@@ -10,6 +10,8 @@ import math
 import torch
 from torch import Generator, Tensor, nn
 
+from stlkit.data import Images
+from stlkit.data.samplers import Sampler
 from stlkit.losses import full_precision
 from stlkit.methods.abcd import ABCD
 from stlkit.methods.method import Batch, Draws
@@ -50,6 +52,11 @@ class Matched(ABCD):
     def build(self) -> None:
         super().build()
         self.bank = CodeBank(self.data.count, self.data.classes, self.settings.content_width)
+
+    def sampler(self, images: Images) -> Sampler:
+        assert images.labels is not None
+        self.bank.make_room(images.labels)
+        return super().sampler(images)
 
     def before_step(self, step: int) -> None:
         self.bank.now.fill_(step + 1)
@@ -104,6 +111,11 @@ class CodeBank(nn.Module):
         self.register_load_state_dict_pre_hook(_keep_if_absent)
         self.register_load_state_dict_post_hook(_list_again)
 
+    def make_room(self, domains: Tensor) -> None:
+        """Labels may go beyond the number of classes, as they do when they start from 1."""
+        lacking = max(0, int(domains.max()) + 1 - len(self.recent))
+        self.recent = nn.functional.pad(self.recent, (0, 0, 0, lacking), value=-1)
+
     def store(self, images: Tensor, domains: Tensor, codes: Tensor) -> None:
         """Take in the codes (M, K, d) of the images (M, K), from M different domains."""
         facts = torch.cat([domains[:, None], images], dim=1).float()
@@ -154,6 +166,7 @@ def _list_again(bank: CodeBank, *_: object) -> None:
     """A checkpoint leaves `recent` out, since it follows from the rest."""
     if not bank.is_large:
         return
+    bank.make_room(bank.domains)
     bank.recent.fill_(-1)
     domains, sizes = bank.domains.unique(return_counts=True)
     for domain, images in zip(domains, bank.domains.argsort().split(sizes.tolist())):

@@ -20,7 +20,7 @@ from stlkit.settings import Option, Recipe, Settings, flag, names, number, one_o
 from stlkit.stl_loss import Terms
 from stlkit.transforms import Augmentation
 from stlkit.transforms.augmentation import PAPER_CHAIN
-from stlkit.transforms.pairs import named
+from stlkit.transforms.pairs import checked
 from stlkit.transforms.sampling import WIDTHS
 
 Draws = list[dict[str, Tensor]]  # the transformations' parameters, for each view
@@ -36,8 +36,8 @@ class Batch:
     labels: Tensor  # -1 where there is none
 
 
-def _check_chain(name: str, value: Any) -> tuple[str, ...]:
-    return tuple(named(link) for link in names().check(name, value))
+def _check_chain(name: str, value: Any) -> tuple[Any, ...]:
+    return tuple(checked(link) for link in names().check(name, value))
 
 
 class Method(nn.Module):
@@ -113,10 +113,11 @@ class Method(nn.Module):
 
     def build_encoder(self) -> Any:
         """What `Run.encode` calls: a module with a `backbone` and the `width` of its output."""
-        return FeatureEncoder(self.settings.encoder, self.settings.size, self.settings.pretrained)
+        settings = self.settings
+        return FeatureEncoder(settings.as_given("encoder"), settings.size, settings.pretrained)
 
     def build_augmentation(self) -> Any:
-        return Augmentation(self.settings.transformations) if self.two_views else None
+        return Augmentation(self.settings.as_given("transformations")) if self.two_views else None
 
     def prepare(self) -> None:
         """Fetch the outside weights that training needs. A run that is only loaded needs none."""

@@ -40,7 +40,9 @@ class MLVAE(Method):
         settings = self.settings
         if settings.encoder == "dcgan":
             return DCGANEncoder(settings.size, settings.decoder, settings.content_width, True)
-        return code_encoder(settings.encoder, settings.size, settings.content_width, gaussian=True)
+        return code_encoder(
+            settings.as_given("encoder"), settings.size, settings.content_width, gaussian=True
+        )
 
     def build(self) -> None:
         settings = self.settings

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +28,7 @@ def optimizers_with_codes(
     networks: list[nn.Module], codes: list[nn.Module], settings: Settings
 ) -> list[torch.optim.Optimizer]:
     """Free codes are updated far less often than weights, and get a rate of their own."""
-    for_codes = replace(settings, learning_rate=settings.code_learning_rate)
+    for_codes = settings.with_values(learning_rate=settings.code_learning_rate)
     return [
         make_optimizer(list(nn.ModuleList(networks).parameters()), settings),
         make_optimizer(list(nn.ModuleList(codes).parameters()), for_codes),

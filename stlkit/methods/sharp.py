@@ -117,7 +117,7 @@ class ThirdView:
                 "The third view makes one change with crop, jitter or a function of your own, and "
                 "the transformations have none of these. Add one, or set single_share=0."
             )
-        self.chain = Augmentation(self.links)
+        self.chain = Augmentation([settings.own_objects.get(link, link) for link in self.links])
 
     def draw(self, count: int, generator: Generator) -> dict[str, Tensor]:
         types_of = {"crop": TYPES[:1], "jitter": TYPES[1:]}

@@ -74,7 +74,8 @@ class STL(Method, STLHeads):
         chain, targets = self.settings.transformations, set(self.settings.targets)
         if "jitter" in targets:  # the authors' training shares grey with it
             targets.add("grey")
-        return Augmentation(chain, shared=[n for n in chain if n in targets or n not in WIDTHS])
+        shared = [name for name in chain if name in targets or name not in WIDTHS]
+        return Augmentation(self.settings.as_given("transformations"), shared=shared)
 
     @classmethod
     def check(cls, settings: Settings) -> None:

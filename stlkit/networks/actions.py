@@ -131,8 +131,10 @@ class PartedEncoder(FeatureEncoder):
     These are computed from the backbone's, or with `filters` from `FilterEnergies`.
     """
 
-    def __init__(self, name: str, size: int, pretrained: bool, share: float, filters: bool) -> None:
-        super().__init__(name, size, pretrained)
+    def __init__(
+        self, encoder: str | nn.Module, size: int, pretrained: bool, share: float, filters: bool
+    ) -> None:
+        super().__init__(encoder, size, pretrained)
         self.moved = max(2, 2 * round(share * self.width / 2))
         self.filters = FilterEnergies(size) if filters else None
         inputs = FilterEnergies.width if filters else self.width

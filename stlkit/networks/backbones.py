@@ -9,7 +9,7 @@ from torch.utils.hooks import RemovableHandle
 
 from stlkit.errors import InputError, unknown
 from stlkit.networks.modes import evaluating, uncompiled
-from stlkit.settings import Option, Own
+from stlkit.settings import Option
 
 TIMM, MODULE = "timm:", "module:"
 BUILT_IN = ("tiny", "small", "resnet18", "resnet50")
@@ -26,13 +26,18 @@ def is_foreign(name: str) -> bool:
     return name.startswith((TIMM, MODULE))
 
 
+def encoder_name(encoder: str | nn.Module) -> str:
+    """The name under which a run stores it."""
+    return encoder if isinstance(encoder, str) else MODULE + type(encoder).__name__
+
+
 def encoder_option(default: str) -> Option:
     """It takes `default`, any name in `BUILT_IN`, "timm:NAME" or a module."""
     known = list(dict.fromkeys((*BUILT_IN, default)))
 
-    def check(name: str, value: Any) -> str:
+    def check(name: str, value: Any) -> str | nn.Module:
         if isinstance(value, nn.Module):
-            return Own(MODULE + type(value).__name__, _copied(value))
+            return _copied(value)
         if not isinstance(value, str) or not (value in known or is_foreign(value)):
             raise unknown(name, value, [*known, "timm:NAME", "an nn.Module"])
         return value
@@ -76,12 +81,13 @@ def check_pretrained(name: str, pretrained: bool) -> None:
         )
 
 
-def foreign_backbone(name: str, size: int) -> Backbone:
+def foreign_backbone(encoder: str | nn.Module, size: int) -> Backbone:
+    name = encoder_name(encoder)
     if name.startswith(TIMM):
         network = timm_model(name, size, pretrained=False)
         mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
-    elif isinstance(name, Own):
-        network, mean, std = deepcopy(name.value).cpu(), (0, 0, 0), (1, 1, 1)
+    elif isinstance(encoder, nn.Module):
+        network, mean, std = deepcopy(encoder).cpu(), (0, 0, 0), (1, 1, 1)
     else:
         kind = name.removeprefix(MODULE)
         raise InputError(
@@ -168,14 +174,16 @@ def _refusing_strangers(network: nn.Module, name: str) -> RemovableHandle:
 
 
 @torch.enable_grad()
-def try_out(name: str, size: int) -> None:
+def try_out(encoder: str | nn.Module, size: int) -> None:
     """Refuse a network from elsewhere that training would fail on, or silently not train."""
+    name = encoder_name(encoder)
     if not is_foreign(name):
         return
     with torch.random.fork_rng(devices=[]):
-        network = (
-            deepcopy(name.value).cpu() if isinstance(name, Own) else timm_model(name, size, False)
-        )
+        if isinstance(encoder, nn.Module):
+            network = deepcopy(encoder).cpu()
+        else:
+            network = timm_model(name, size, pretrained=False)
         patch = getattr(getattr(network, "patch_embed", None), "patch_size", 1)
         if isinstance(patch, tuple) and size % patch[0]:
             raise InputError(

@@ -15,6 +15,7 @@ from stlkit.networks.backbones import (
     MODULE,
     TIMM,
     Backbone,
+    encoder_name,
     foreign_backbone,
     is_foreign,
     timm_model,
@@ -42,9 +43,10 @@ def convolutions(name: str) -> tuple[list[nn.Module], int]:
     return layers, width
 
 
-def _backbone(name: str, size: int, pretrained: bool) -> Backbone:
+def _backbone(encoder: str | nn.Module, size: int, pretrained: bool) -> Backbone:
+    name = encoder_name(encoder)
     if is_foreign(name):
-        return foreign_backbone(name, size)
+        return foreign_backbone(encoder, size)
     if name in CONVOLUTIONS:
         layers, width = convolutions(name)
         pooled = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
@@ -69,10 +71,10 @@ class FeatureEncoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, size: int = 32, pretrained: bool = False) -> None:
+    def __init__(self, encoder: str | nn.Module, size: int = 32, pretrained: bool = False) -> None:
         super().__init__()
-        self.name, self.size = name, size
-        self.backbone, self.width, mean, std = _backbone(name, size, pretrained)
+        self.name, self.size = encoder_name(encoder), size
+        self.backbone, self.width, mean, std = _backbone(encoder, size, pretrained)
         self.register_buffer("mean", torch.tensor(mean).float().view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1), persistent=False)
         self.frozen = [name for name, part in self.backbone.named_modules() if _is_frozen(part)]
@@ -128,13 +130,14 @@ class CodeEncoder(nn.Module):
 
 
 def code_encoder(
-    name: str, size: int, width: int, unit: bool = False, gaussian: bool = False
+    encoder: str | nn.Module, size: int, width: int, unit: bool = False, gaussian: bool = False
 ) -> CodeEncoder:
     """An encoder with a linear layer on top. A small one is not pooled, to keep the pose."""
+    name = encoder_name(encoder)
     outputs = 2 * width if gaussian else width
     backbone: nn.Module
     if is_foreign(name):
-        features = FeatureEncoder(name, size)
+        features = FeatureEncoder(encoder, size)
         backbone = nn.Sequential(
             OrderedDict(features=features, fc=nn.Linear(features.width, outputs))
         )

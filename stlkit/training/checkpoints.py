@@ -86,7 +86,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     facts = json.dumps(
         {
             "format": FORMAT,
-            "settings": asdict(checkpoint.settings),
+            "settings": vars(checkpoint.settings),
             "data": asdict(checkpoint.data),
             "columns": list(history),
             "reading": asdict(checkpoint.reading),

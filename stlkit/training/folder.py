@@ -54,7 +54,7 @@ class RunFolder:
         if not (checkpoint and self._manifest.exists()):
             manifest = {
                 "format": _MANIFEST_FORMAT,
-                "settings": asdict(settings),
+                "settings": vars(settings),
                 "data": asdict(data),
             }
             with _MANIFEST.open(self._manifest) as file:

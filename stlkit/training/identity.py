@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from stlkit.data import Images
 from stlkit.data.images import content_factors
-from stlkit.settings import Settings, own_objects
+from stlkit.settings import Settings
 from stlkit.training.own_code import Digests
 
 _ROUNDING = 1e-5  # of a tensor's length
@@ -36,7 +36,7 @@ def identify(settings: Settings, images: Images) -> Identity:
     if getattr(settings, "frozen_hash", ""):  # that setting stands for the reader's encoder
         return Identity(factors)
     try:
-        code = Digests(own_objects(settings))
+        code = Digests(settings.own_objects)
     except Exception as error:  # any object may refuse in its own way
         return Identity(factors, f"your code refers to something that has no fixed value ({error})")
     python = f"{sys.version_info.major}.{sys.version_info.minor}"

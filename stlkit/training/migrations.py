@@ -8,7 +8,7 @@ from stlkit.errors import InputError
 from stlkit.methods import METHODS
 from stlkit.networks.backbones import MODULE
 from stlkit.profiles import all_keywords, options_of
-from stlkit.settings import RETIRED, Settings, make_settings
+from stlkit.settings import RETIRED, Settings
 from stlkit.transforms.pairs import OWN
 
 
@@ -45,11 +45,11 @@ def stored_settings(values: dict[str, Any], path: Path) -> Settings:
         chain = values["transformations"]
         values["transformations"] = tuple(re.sub(":.*", OWN, link) for link in chain)
     if values["method"] not in METHODS:  # only its author's class knows its options
-        return make_settings(values)
+        return Settings(values)
     options = options_of(values["method"], values.get("base", "simclr"))
     known = {"method", "profile", "frozen_hash", *RETIRED, *all_keywords()}  # format 1 has them all
     if newer := sorted(values.keys() - known):
         raise InputError(f"{path} has settings that this stlkit lacks: {newer}. Upgrade stlkit.")
     for name, option in options.items():
         values[name] = option.check(name, values.get(name, option.default))
-    return make_settings(values)
+    return Settings(values)

@@ -4,7 +4,7 @@ Every adjustment is stated in a warning.
 """
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from stlkit import processes
@@ -14,11 +14,11 @@ from stlkit.data.described import TABLE_CHOICES, described
 from stlkit.data.images import Summary, resized, summarise, with_domains
 from stlkit.data.pictures import CHOICES
 from stlkit.errors import InputError, unknown
-from stlkit.methods import Method, method_named, name_of
+from stlkit.methods import Method, method_of
 from stlkit.methods.lord import on_frozen_code
 from stlkit.networks.backbones import try_out
 from stlkit.profiles import all_keywords, choose_settings, default_data, keywords_of
-from stlkit.settings import MANNER, Own, Settings
+from stlkit.settings import MANNER, Settings
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.identity import identify
 from stlkit.training.run import Run, load_run
@@ -53,9 +53,9 @@ class Plan:
             record.seen = Seen.of(self.given)
         if self.frozen:
             record.seen = record.seen.joined(self.frozen.seen)
-        if isinstance(self.settings.encoder, Own):
-            self.settings.encoder.value.train()
-            record.start = self.settings.encoder.value.state_dict()
+        if (module := self.settings.own_objects.get(self.settings.encoder)) is not None:
+            module.train()
+            record.start = module.state_dict()
         record.identity = identify(self.settings, self.images)
         return record
 
@@ -70,7 +70,6 @@ def make_plan(
     **keywords: Any,
 ) -> Plan:
     """The arguments are those of `train`."""
-    method = name_of(method)
     overrides, choices = _sort_keywords(method, keywords)
     settings = choose_settings(method, profile, preset, **overrides)
     if frozen:
@@ -90,11 +89,11 @@ def make_plan(
     mine = (dict(vars(settings)), data.hash)
     if any(each != mine for each in processes.from_all(mine)):
         raise InputError("The processes have different data or settings. Give all the same ones.")
-    try_out(settings.encoder, settings.size)
+    try_out(settings.as_given("encoder"), settings.size)
     return Plan(settings, source, given, images, data, held_out, frozen)
 
 
-def _sort_keywords(method: str, keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _sort_keywords(method: Any, keywords: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those that are settings, and those that are choices of `load_images`."""
     own = keywords_of(method)
     known = {*own, *all_keywords(), *_FOR_LOADING, *MANNER, "profile", "preset", "out"}
@@ -128,24 +127,24 @@ def fit_images(images: Images, settings: Settings, size_was_given: bool) -> Imag
         )
     else:
         images = resized(images, settings.size)
-    if method_named(settings.method).needs_domains:
+    if method_of(settings).needs_domains:
         return with_domains(images, settings.method)
     return images
 
 
 def fit_settings(settings: Settings, images: Images) -> Settings:
     """The settings with the real size, a batch that fits, and the length in steps."""
-    method = method_named(settings.method)
+    method = method_of(settings)
     settings = (_fit_groups if method.grouped else _fit_batch)(settings, images)
     steps = settings.steps
     if steps is None:
         steps = method.stages * settings.epochs * (len(images) // settings.batch_size)
-    return replace(settings, size=images.size, steps=steps)
+    return settings.with_values(size=images.size, steps=steps)
 
 
 def _fit_batch(settings: Settings, images: Images) -> Settings:
     # Each process needs whole pairs, and two of them for batch norm.
-    unit = processes.count() * (2 if method_named(settings.method).aligned else 1)
+    unit = processes.count() * (2 if method_of(settings).aligned else 1)
     if len(images) < max(4, 2 * unit):
         raise InputError(
             f"Training needs at least {max(4, 2 * unit)} images; {images.name} has {len(images)}."
@@ -156,7 +155,7 @@ def _fit_batch(settings: Settings, images: Images) -> Settings:
         if len(images) >= settings.batch_size:
             why = f"it must be a multiple of {unit}, and at least {2 * unit}, to be shared evenly"
         warn(f"Using batches of {batch_size} instead of {settings.batch_size}: {why}.")
-    return replace(settings, batch_size=batch_size)
+    return settings.with_values(batch_size=batch_size)
 
 
 def _fit_groups(settings: Settings, images: Images) -> Settings:
@@ -179,5 +178,4 @@ def _fit_groups(settings: Settings, images: Images) -> Settings:
             f"two or more whole groups for each process, and {images.name} has {len(sizes)} "
             f"domains of {sizes.min()} to {sizes.max()} images."
         )
-    fitted: dict[str, Any] = {"batch_size": domains * group, "images_per_domain": group}
-    return replace(settings, **fitted)
+    return settings.with_values(batch_size=domains * group, images_per_domain=group)

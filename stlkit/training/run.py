@@ -24,9 +24,9 @@ from stlkit.errors import InputError
 from stlkit.methods import METHODS, Method, name_of
 from stlkit.methods.method import Batch
 from stlkit.methods.rivals import ESSL, AugSelf, Explicit
-from stlkit.networks.backbones import MODULE, encoder_option
+from stlkit.networks.backbones import MODULE, encoder_name, encoder_option
 from stlkit.profiles import options_of
-from stlkit.settings import Own, Settings, make_settings
+from stlkit.settings import Settings
 from stlkit.storage import SHIPPED_WEIGHTS, explained
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint
 from stlkit.training.export import write_encoder
@@ -158,13 +158,12 @@ class Run:
 
     def untrained(self) -> "Run":
         """The same model at its initial weights: the control for any score."""
-        changes: dict[str, Any] = {"steps": 0}
+        settings = self.settings.with_values(steps=0)
         if self._checkpoint.start:
-            module = deepcopy(self.settings.encoder.value)
+            module = deepcopy(settings.as_given("encoder"))
             module.train()
             module.load_state_dict(self._checkpoint.start)
-            changes["encoder"] = Own(self.settings.encoder, module)
-        settings = replace(self.settings, **changes)
+            settings = settings.with_objects({settings.encoder: module})
         return Run(Checkpoint(settings, self.data, reading=self.reading), self.device)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -293,10 +292,10 @@ def _with_method(settings: Settings, method: type[Method] | None) -> Settings:
             f"This is a run of {stored}, which stlkit does not have, and a run stores no code. If "
             f"it is your own method, pass its class as method={stored}. Otherwise upgrade stlkit."
         )
-    values: dict[str, Any] = dict(vars(settings), method=name)
-    for key, option in options_of(name, values.get("base", "simclr")).items():
+    values: dict[str, Any] = dict(vars(settings))
+    for key, option in options_of(method, values.get("base", "simclr")).items():
         values.setdefault(key, option.default)
-    return make_settings(values)
+    return Settings(values, {name: method})
 
 
 def _with_encoder(settings: Settings, encoder: nn.Module | None) -> Settings:
@@ -305,4 +304,4 @@ def _with_encoder(settings: Settings, encoder: nn.Module | None) -> Settings:
     if not settings.encoder.startswith(MODULE):
         raise InputError(f"This run's encoder is {settings.encoder}. Leave encoder out.")
     own = encoder_option("").check("encoder", encoder)
-    return make_settings(dict(vars(settings), encoder=own))
+    return settings.with_values(encoder=encoder_name(own)).with_objects({encoder_name(own): own})

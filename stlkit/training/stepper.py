@@ -15,12 +15,12 @@ from stlkit.data.images import UNLABELLED, Summary
 from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.devices import seed_for, stream
 from stlkit.errors import InputError
-from stlkit.methods import method_named
+from stlkit.methods import METHODS, method_of
 from stlkit.methods.method import Batch, Draws, Method
 from stlkit.methods.presets import with_preset
 from stlkit.networks.backbones import is_foreign
 from stlkit.networks.modes import evaluating
-from stlkit.settings import Own, Settings
+from stlkit.settings import Settings
 from stlkit.stl_loss import Terms
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.cpu import use_short_convolutions
@@ -167,14 +167,14 @@ def build_model(settings: Settings, data: Summary, prepared: bool = True) -> Met
     cpu = torch.device("cpu")
     with devices.private_randomness(cpu):
         devices.seed_all(seed_for(settings.seed, "weights"), cpu)
-        model = with_preset(method_named(settings.method), settings)(settings, data)
+        model = with_preset(method_of(settings), settings)(settings, data)
         if prepared:
             model.prepare()
         return model
 
 
 def is_all_ours(model: Method) -> bool:
-    return not isinstance(model.settings.method, Own) and not is_foreign(model.settings.encoder)
+    return model.settings.method in METHODS and not is_foreign(model.settings.encoder)
 
 
 def sample_features(model: Method, device: torch.device) -> Tensor:

@@ -13,7 +13,7 @@ from stlkit.devices import send
 from stlkit.errors import InputError, unknown
 from stlkit.transforms import augmix, operations, sampling
 from stlkit.transforms.operations import apply_to_, can_branch
-from stlkit.transforms.pairs import Function, apply_own, is_own, named
+from stlkit.transforms.pairs import Function, Kind, apply_own, checked, is_own, stored_name
 
 # On a CPU, pieces of this many values stay in the cache from one operation to the next.
 _CHUNK_VALUES = 1_000_000
@@ -45,14 +45,15 @@ def mirror(pixels: Tensor) -> Tensor:
     return pixels.flip(3)
 
 
-def _link(name: str) -> Transformation:
+def _link(kind: Kind) -> Transformation:
+    name = stored_name(kind)
     if name in TRANSFORMATIONS:
         return TRANSFORMATIONS[name]
-    if not (isinstance(name, str) and is_own(name)):
+    if not is_own(name):
         raise unknown("transformation", name, TRANSFORMATIONS)
 
     def apply_(pixels: Tensor, strength: Tensor) -> Tensor:
-        return apply_to_(strength > 0, partial(apply_own, name), pixels, strength)
+        return apply_to_(strength > 0, partial(apply_own, kind), pixels, strength)
 
     return Transformation(sampling.strengths, apply_, shared=True)
 
@@ -78,11 +79,11 @@ class Augmentation:
         *,
         shared: Collection[str] | None = None,
     ) -> None:
-        self._links = {name: _link(name) for name in map(named, names)}
+        self._links = {stored_name(kind): _link(kind) for kind in map(checked, names)}
         if len(self._links) < len(names):
             raise InputError(f"Name each transformation once; got {list(names)}.")
         usual = [name for name, link in self._links.items() if link.shared]
-        self._shared = usual if shared is None else [named(name) for name in _listed(shared)]
+        self._shared = usual if shared is None else [stored_name(name) for name in _listed(shared)]
         for name in self._shared:
             if name not in self._links and name not in TRANSFORMATIONS:
                 raise unknown("shared transformation", name, self._links)

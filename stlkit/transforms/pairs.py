@@ -8,7 +8,6 @@ import torch
 from torch import Generator, Tensor
 
 from stlkit.errors import InputError, unknown
-from stlkit.settings import Own
 from stlkit.transforms import operations, sampling
 from stlkit.transforms.sampling import unchanged
 
@@ -17,29 +16,37 @@ _TOLERANCE = 1e-4
 OWN = ":own"  # ends the name of a reader's function, which may then be like one of ours
 
 
-def is_own(name: str) -> bool:
-    return name.endswith(OWN)
+Kind = str | Function  # a transformation as a reader gives it
 
 
-def plain_name(name: str) -> str:
-    return name.partition(":")[0]
+def stored_name(kind: Kind) -> str:
+    return kind.__name__ + OWN if callable(kind) else kind
 
 
-def named(transformation: str | Function, size: int = 32) -> str:
-    """A name as it is, or the name of a function, which is checked first."""
-    if not callable(transformation):
-        return transformation
-    return Own(check_transformation(transformation, size) + OWN, transformation)
+def is_own(kind: Kind) -> bool:
+    return stored_name(kind).endswith(OWN)
 
 
-def apply_own(name: str, pixels: Tensor, strength: Tensor) -> Tensor:
-    if not isinstance(name, Own):
+def plain_name(kind: Kind) -> str:
+    return stored_name(kind).removesuffix(OWN)
+
+
+def checked(kind: Kind) -> Kind:
+    if callable(kind):
+        check_transformation(kind)
+    elif not isinstance(kind, str):
+        raise InputError(f"A transformation is a name or a function; got {kind!r}.")
+    return kind
+
+
+def apply_own(function: Kind, pixels: Tensor, strength: Tensor) -> Tensor:
+    if not callable(function):
         raise InputError(
-            f"A run stores only the name of the transformation {plain_name(name)}. Pass the "
+            f"A run stores only the name of the transformation {plain_name(function)}. Pass the "
             "function itself in its place."
         )
     # The copy lets a function work in place.
-    changed = name.value(pixels.clone(), strength.to(pixels.device))
+    changed = function(pixels.clone(), strength.to(pixels.device))
     return changed.detach().to(pixels.dtype).clamp(0, 1)
 
 
@@ -130,22 +137,21 @@ class Pairs:
     draws: dict[str, Tensor] = field(default_factory=dict)
 
 
-def type_names(types: Types) -> list[str]:
-    """`types` with each function checked and turned into its name."""
-    names = [named(each) for each in types]
+def checked_types(types: Types) -> list[Kind]:
+    names = [checked(each) for each in types]
     for name in names:
         if name not in TYPES and not is_own(name):
-            raise unknown("type", name, TYPES)
+            raise unknown("type", stored_name(name), TYPES)
     if not names or len({plain_name(name) for name in names}) < len(names):
         raise InputError(f"Give one type or more, each under a name of its own; got {names}.")
     return names
 
 
-def intensity_range(name: str) -> tuple[float, float]:
-    return RANGES.get(name, (0.0, 1.0))
+def intensity_range(name: Kind) -> tuple[float, float]:
+    return RANGES.get(stored_name(name), (0.0, 1.0))
 
 
-def transform(name: str, pixels: Tensor, intensity: Tensor) -> Tensor:
+def transform(name: Kind, pixels: Tensor, intensity: Tensor) -> Tensor:
     """One type, at an intensity for each image. A crop is square, and of the centre."""
     if name == "crop":
         side = intensity.sqrt()
@@ -154,7 +160,7 @@ def transform(name: str, pixels: Tensor, intensity: Tensor) -> Tensor:
         )
     if is_own(name):
         return apply_own(name, pixels, intensity)
-    return getattr(operations, name)(pixels, intensity)
+    return getattr(operations, stored_name(name))(pixels, intensity)
 
 
 def single_draws(
@@ -185,10 +191,12 @@ def sample_pairs(
 
     A type is one of ``TYPES``, or a function that passes `check_transformation`.
     """
-    names = type_names(types)
+    names = checked_types(types)
     before = pixels / 255 if pixels.dtype == torch.uint8 else pixels
     after = torch.empty_like(before)
-    chosen, intensity, draws = single_draws(len(before), before.shape[-1], generator, names)
+    chosen, intensity, draws = single_draws(
+        len(before), before.shape[-1], generator, [*map(stored_name, names)]
+    )
     for index in chosen.unique().tolist():
         rows = (chosen == index).nonzero()[:, 0]
         if names[index] == "crop":

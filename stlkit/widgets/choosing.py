@@ -14,7 +14,7 @@ from stlkit.data.pictures import SUFFIXES, Unreadable, from_bytes
 from stlkit.errors import InputError
 from stlkit.plots import WHOLE_PHOTOS, example_photos
 from stlkit.storage import explained
-from stlkit.transforms.pairs import intensity_range, plain_name
+from stlkit.transforms.pairs import Kind, intensity_range, plain_name
 
 EXAMPLES = 6
 
@@ -52,11 +52,11 @@ def numbered(count: int) -> list[str]:
     return [f"image {number + 1}" for number in range(count)]
 
 
-def levels(name: str, count: int) -> Tensor:
+def levels(name: Kind, count: int) -> Tensor:
     return torch.linspace(*intensity_range(name), count)
 
 
-def describe(name: str, intensity: float) -> str:
+def describe(name: Kind, intensity: float) -> str:
     if name == "crop":
         return f"crop to {intensity:.0%}"
     if name == "hue":

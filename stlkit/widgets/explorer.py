@@ -14,7 +14,7 @@ from stlkit.evaluation import EquivariantSpace
 from stlkit.plots import type_colours, umap_layout
 from stlkit.training import Run
 from stlkit.transforms import TYPES, sample_pairs
-from stlkit.transforms.pairs import Pairs, Types, plain_name, transform, type_names
+from stlkit.transforms.pairs import Kind, Pairs, Types, checked_types, plain_name, transform
 from stlkit.widgets.choosing import (
     company,
     describe,
@@ -48,7 +48,7 @@ def explorer(
             embedded photographs.
         types: Names from ``transforms.TYPES``, or functions of your own.
     """
-    names, pictures, size = type_names(types), Pictures(), run.settings.size
+    names, pictures, size = checked_types(types), Pictures(), run.settings.size
     count = max(points, 2 * _VOTERS)
     pool = drawn(company(images, size), count // 3, size, seed)
     pool = pool.take([row % len(pool) for row in range(count)])
@@ -187,7 +187,7 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
     The candidates are that image under every type, at four intensities. The arguments are those
     of `explorer`.
     """
-    names, pictures, size = type_names(types), Pictures(), run.settings.size
+    names, pictures, size = checked_types(types), Pictures(), run.settings.size
     others = company(images, size)
     targets, sources = offered(images, size, seed), varied(offered(others, size, seed))
     sources = sources.take([*range(len(sources))][: _MOST_COMBINATIONS // len(targets)])
@@ -247,7 +247,7 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
     return Panel("transformation by example", controls, render, pictures)
 
 
-def _visible_levels(name: str, clean: Tensor) -> list[Tensor]:
+def _visible_levels(name: Kind, clean: Tensor) -> list[Tensor]:
     """Evenly spaced, without the mildest: a pair of equal images is an example of nothing."""
     spaced = list(levels(name, _EXAMPLE_LEVELS + 1))
     sizes = [(transform(name, clean, x.repeat(len(clean))) - clean).abs().mean() for x in spaced]
@@ -262,7 +262,7 @@ def photo_upload(run: Run, *, types: Types = TYPES, points: int = 600, seed: int
     in the published book, a sentence stands in the button's place. The arguments are those of
     `explorer`.
     """
-    return _Upload(run, type_names(types), points, seed)
+    return _Upload(run, checked_types(types), points, seed)
 
 
 _TOO_LARGE = (

@@ -22,7 +22,6 @@ from stlkit.evaluation import content_codes, retrieve
 from stlkit.methods import matching
 from stlkit.methods.matching import CodeBank, matching_loss, soft_matches
 from stlkit.results import load_records
-from stlkit.settings import make_settings
 from stlkit.training.checkpoints import read_checkpoint, write_checkpoint
 from stlkit.transforms import OneOf
 
@@ -115,7 +114,7 @@ def test_a_run_that_started_matching_later_opens_and_is_taken_for_no_other(smoke
     stored = read_checkpoint(path)
 
     def store_with(start):
-        settings = make_settings(vars(stored.settings) | {"match_start": start})
+        settings = stored.settings.with_values(match_start=start)
         write_checkpoint(path, replace(stored, settings=settings))
 
     store_with(0.6)
@@ -124,6 +123,15 @@ def test_a_run_that_started_matching_later_opens_and_is_taken_for_no_other(smoke
         smoke("abcd", toys[::9], **keywords)
     store_with(0.2)
     assert smoke("abcd", toys[::9], **keywords).finished
+
+
+def test_a_large_bank_takes_labels_beyond_the_classes(smoke, toys, tmp_path, monkeypatch):
+    monkeypatch.setattr("stlkit.methods.matching._SMALL_BANK", 0)
+    usual = toys[::9]
+    beyond = replace(usual, labels=usual.labels + len(usual.classes))
+    run = smoke("abcd", beyond, preset="matched", steps=6, out=tmp_path)
+    assert run.history.equals(smoke("abcd", usual, preset="matched", steps=6).history)
+    assert stlkit.load_run(tmp_path, device="cpu").model.bank.recent.equal(run.model.bank.recent)
 
 
 def test_matching_refuses_groups_of_mixed_domains(smoke, toys):

@@ -1,9 +1,10 @@
 """A reader's own backbone and own method, through `train`."""
 
 import json
+import pickle
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 import torch
@@ -155,9 +156,21 @@ def test_a_stored_name_is_never_a_place_to_load_from(smoke, tmp_path):
         ({"encoder": "module:os.system"}, "stores no code"),
         ({"method": "os.system"}, "stores no code"),
     ]:
-        write_checkpoint(path, replace(stored, settings=replace(stored.settings, **changes)))
+        write_checkpoint(path, replace(stored, settings=stored.settings.with_values(**changes)))
         with pytest.raises(InputError, match=message):
             stlkit.load_run(tmp_path)
+
+
+def test_settings_are_plain_names_with_the_readers_objects_beside_them(smoke):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 32), torch.nn.Flatten())
+    settings = smoke(Mine, encoder=module, steps=0).settings
+    assert (type(settings.method), type(settings.encoder)) == (str, str)
+    assert list(settings.own_objects) == ["Mine", "module:Sequential"]
+    assert settings.with_values(seed=1).as_given("method") is Mine
+    copy = pickle.loads(pickle.dumps(settings))
+    assert copy == settings and not copy.own_objects and "own_objects" not in vars(settings)
+    with pytest.raises(AttributeError, match="Pass seed to train"):
+        settings.seed = 1
 
 
 def test_an_own_method_trains_resumes_loads_and_is_scored(smoke, toys, tmp_path):
@@ -169,7 +182,7 @@ def test_an_own_method_trains_resumes_loads_and_is_scored(smoke, toys, tmp_path)
     assert run.history["loss"].tail(5).mean() < run.history["loss"].head(5).mean()
     loaded = stlkit.load_run(tmp_path, method=Mine, device="cpu")
     assert_same_run(loaded, run)
-    assert loaded.settings == run.settings and asdict(run.settings)["margin"] == 0.2
+    assert loaded.settings == run.settings and vars(run.settings)["margin"] == 0.2
     assert json.loads((tmp_path / "run.json").read_text())["settings"]["method"] == "Mine"
     assert stlkit.knn_probe(loaded, known, asked) > 0.2
     assert_same_run(loaded.untrained(), smoke(Mine, **options | {"steps": 0}))
