@@ -81,7 +81,7 @@ def test_a_module_is_copied_and_resumes_loads_and_exports(smoke, photos, tmp_pat
     for call, message in [
         (lambda: stlkit.load_run(tmp_path), r"encoder=Homely\(\.\.\.\)"),
         (lambda: stlkit.load_run(tmp_path, encoder=Homely(5)), "do not fit"),
-        (lambda: smoke(encoder=Homely(5), steps=4, out=tmp_path), "do not fit"),
+        (lambda: smoke(encoder=Homely(5), steps=4, out=tmp_path), "Homely has changed"),
         (lambda: stlkit.load_run("stl", encoder=module), "Leave encoder out"),
     ]:
         with pytest.raises(InputError, match=message):
