@@ -8,7 +8,7 @@ from IPython.display import display
 
 from stlbook import experiments, ledger
 from stlbook.experiments import EXPERIMENTS
-from stlbook.tables import ROWS, as_in_the_paper
+from stlbook.tables import ROWS, as_in_the_paper, common_sets, keep_sets, printed_study, study_of
 from stlkit.console import counted
 from stlkit.data.catalogue import locate, source_name
 from stlkit.errors import InputError
@@ -16,24 +16,39 @@ from stlkit.results import records_in
 from stlkit.results.paired import Records
 from stlkit.storage import RESULTS
 
+__all__ = ["Evidence", "Found", "printed_study", "show_verdicts", "study_of"]
+
 _USUAL_FOLDER = "runs/records"
 
 
 class Found(list):
-    """Records of one source. Those of a reader and of the book are never mixed."""
+    """A list of records of one source. Those of a reader and of the book are never mixed.
+
+    Attributes:
+        is_yours: Whether they are the reader's.
+    """
 
     is_yours = False
 
     @property
     def whose(self) -> str:
+        """The word for a figure's legend: "yours" or "ours"."""
         return "yours" if self.is_yours else "ours"
 
     def among(self, labels: Sequence[str]) -> list[str]:
+        """Those of `labels` that some record has, in the given order."""
         return [label for label in labels if any(r.get("label") == label for r in self)]
 
 
 class Evidence:
-    """Made from a chapter's parameters."""
+    """The records behind a chapter's figures, chosen by the chapter's parameters.
+
+    Args:
+        records: The folder of the reader's own records, or "" for the book's.
+        profile: The profile at which `reproduce` runs. With `data`, it also chooses among the
+            records of a folder that has several kinds.
+        data: The images on which `reproduce` trains, or "" for each experiment's own.
+    """
 
     def __init__(self, records: str, profile: str, data: str = "") -> None:
         self.folder, self.profile, self.data = records, profile, data
@@ -80,6 +95,8 @@ class Evidence:
     ) -> Found:
         """The records for one figure, under a line that says whose they are.
 
+        Of their transfer scores, only those on the sets that all of them share are kept.
+
         Args:
             name: The experiment that writes them.
             part: What their metrics must hold.
@@ -122,7 +139,8 @@ class Evidence:
             found = Found(book if every_set else sorted(_groups(book).values(), key=len)[-1])
         if say or found.is_yours:
             self._say(found, name if found.is_yours else ours or name)
-        return _on_common_sets(found)
+        keep_sets(found, common_sets(found))
+        return found
 
     def _one_group(self, records: Records) -> Records:
         groups = _groups(records)
@@ -157,15 +175,6 @@ def _groups(records: Records) -> dict[tuple[str, str], Records]:
             record
         )
     return groups
-
-
-def _on_common_sets(found: Found) -> Found:
-    """Another table may have scored a model on further sets, which must not enter its mean."""
-    scored = [r["metrics"] for r in found if "transfer" in r["metrics"]]
-    sets = [{row["set"] for row in metrics["transfer"]} for metrics in scored]
-    for metrics in scored:
-        metrics["transfer"] = [r for r in metrics["transfer"] if all(r["set"] in s for s in sets)]
-    return found
 
 
 def show_verdicts(paper: str, source: str, found: Found | None = None) -> None:

@@ -11,7 +11,7 @@ import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
 
-from stlkit.chapter import assignments
+from stlkit.chapter.parameters import assignments
 from stlkit.console import duration, note
 from stlkit.data.catalogue import locate
 from stlkit.errors import InputError, TrainingError

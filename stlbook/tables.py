@@ -1,5 +1,7 @@
 """Records laid out as a paper's table: with its rows, its column names and its units."""
 
+from collections.abc import Container
+
 import pandas as pd
 
 from stlkit.data.catalogue import paper_name
@@ -55,20 +57,47 @@ def paper_set(name: str) -> str:
     return next((each for each in known if each.lower() in name.lower()), known[0])
 
 
-def study_of(record: dict) -> tuple[str, pd.DataFrame]:
-    """The distance that is nearest to the paper's, and an autoencoder's scores under it."""
+def study_distance(record: dict) -> str:
+    """Of those under which an autoencoder was scored, the nearest to the paper's."""
     measured = record["metrics"]["invariance"]
-    distance = next(name for name in ("vgg16", "resnet18", "simclr") if name in measured)
-    return distance, pd.DataFrame(measured[distance], STUDIED, dtype=float)
+    return next(name for name in ("vgg16", "resnet18", "simclr") if name in measured)
 
 
-def printed_study(record: dict) -> tuple[str, pd.DataFrame]:
-    """The paper's table for the record's images, or else its mean over three sets."""
-    matching = (
-        table for key, table in STUDY_TABLES.items() if key in record["data"]["name"].lower()
-    )
-    name = next(matching, "abcd-1")
-    return name, paper_table(name).set_axis(STUDIED)
+def study_of(record: dict) -> pd.DataFrame:
+    """An autoencoder's ``f_norm`` and ``f_unnorm`` for each of the 13 transformations.
+
+    They are taken from its record, under the distance that is nearest to the paper's.
+    """
+    scores = record["metrics"]["invariance"][study_distance(record)]
+    return pd.DataFrame(scores, STUDIED, dtype=float)
+
+
+def study_table(record: dict) -> str:
+    for key, table in STUDY_TABLES.items():
+        if key in record["data"]["name"].lower():
+            return table
+    return "abcd-1"
+
+
+def printed_study(record: dict) -> pd.DataFrame:
+    """The paper's `study_of` for the record's images, or else its mean over three sets."""
+    return paper_table(study_table(record)).set_axis(STUDIED)
+
+
+def common_sets(records: Records) -> list[str]:
+    """The sets on which every record that has transfer scores was scored."""
+    scored = [record for record in records if "transfer" in record["metrics"]]
+    sets = [[row["set"] for row in record["metrics"]["transfer"]] for record in scored]
+    if not sets:
+        return []
+    return [name for name in sets[0] if all(name in others for others in sets)]
+
+
+def keep_sets(records: Records, sets: Container[str | None]) -> None:
+    """Another table may have scored a model on further sets, which must not enter this mean."""
+    for metrics in (record["metrics"] for record in records):
+        if "transfer" in metrics:
+            metrics["transfer"] = [row for row in metrics["transfer"] if row["set"] in sets]
 
 
 def as_in_the_paper(name: str, records: Records) -> dict[str, pd.DataFrame]:
@@ -76,8 +105,13 @@ def as_in_the_paper(name: str, records: Records) -> dict[str, pd.DataFrame]:
     data = records[0]["data"]["name"]
     measured = f"Measured at {records[0]['settings']['profile']} on {data}"
     if name == "abcd-1":
-        (distance, ours), (name, printed) = study_of(records[0]), printed_study(records[0])
-        ours = ours[["f_norm", "f_unnorm"]].set_axis(printed["transformation"]).round(3)
+        distance, name = study_distance(records[0]), study_table(records[0])
+        printed = printed_study(records[0])
+        ours = (
+            study_of(records[0])[["f_norm", "f_unnorm"]]
+            .set_axis(printed["transformation"])
+            .round(3)
+        )
         return {
             f"{measured}, under the {distance} distance": ours,
             f"The paper's Table {name[-1]}": printed.set_index("transformation"),

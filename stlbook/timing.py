@@ -59,7 +59,9 @@ def _table_1(ours: Trial) -> list[Trial]:
 
 
 def _step_trials(ours: Trial, sharings: tuple[tuple[int, int], ...]) -> list[Trial]:
-    others = [("plain", "stl"), *[("lightly", "simclr")] * bool(find_spec("lightly"))]
+    others = [("plain", "stl")]
+    if find_spec("lightly"):
+        others.append(("lightly", "simclr"))
     return _table_1(ours) + [
         replace(ours, pipeline=pipeline, method=method, workers=workers, threads=threads)
         for (pipeline, method), (workers, threads) in product(others, sharings)

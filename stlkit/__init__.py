@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stlkit.data import Images, domain_batches, load_images
     from stlkit.evaluation import knn_probe, linear_probe
     from stlkit.methods import Method
+    from stlkit.methods.method import Batch
     from stlkit.report import equivariance_report
     from stlkit.stl_loss import STLLoss
     from stlkit.training import Run, load_run, train
@@ -25,6 +26,7 @@ _HOMES = {
     "domain_batches": "data",
     "aligned_views": "transforms.augmentation",
     "Method": "methods",
+    "Batch": "methods.method",
     "STLLoss": "stl_loss",
     "Run": "training",
     "load_run": "training",

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from stlkit import __version__
-from stlkit.chapter import parse_value, share_cores
+from stlkit.chapter.first_cell import share_cores
+from stlkit.chapter.parameters import parse_value
 from stlkit.data.catalogue import locate, source_name
 from stlkit.errors import InputError, TrainingError
 from stlkit.settings import PROFILES

@@ -27,7 +27,17 @@ from stlkit.data.pictures import square
 from stlkit.evaluation.codes import Codes, predicted_intensities, score_codes
 from stlkit.transforms.pairs import RANGES
 
-__all__ = ["COLOURS", "LiveCurves", "example_photos", "image_grid", "show", "umap_layout"]
+__all__ = [
+    "COLOURS",
+    "PAPERS",
+    "LiveCurves",
+    "code_maps",
+    "example_photos",
+    "image_grid",
+    "intensity_figure",
+    "show",
+    "umap_layout",
+]
 
 
 _ORANGE, _SKY, _GREEN, _BLUE = "#E69F00", "#56B4E9", "#009E73", "#0072B2"
@@ -99,8 +109,11 @@ WHOLE_PHOTOS = ("cat", "coffee", "astronaut", "flower", "motorcycle", "temple")
 
 
 def example_photos(*names: str, size: int = 128) -> Tensor:
-    """Whole embedded photographs, such as ``"cat"`` and ``"coffee"``, as float images."""
-    pictures = [square(open_photo(name), size, "centre").pixels for name in names]
+    """Whole embedded photographs, such as ``"cat"`` and ``"coffee"``, as float images.
+
+    Without names, it gives six that are easy to recognise.
+    """
+    pictures = [square(open_photo(name), size, "centre").pixels for name in names or WHOLE_PHOTOS]
     return torch.tensor(np.stack(pictures)).contiguous() / 255
 
 
@@ -108,7 +121,9 @@ def image_grid(rows: Mapping[str, Tensor], titles: Sequence[str] = ()) -> Figure
     """A labelled row of pictures for each batch (N, 3, H, W), with `titles` over the columns."""
     columns = max(map(len, rows.values()))
     side = min(1.3, 6.6 / columns)
-    size = (columns * side + 0.9 * any(rows), len(rows) * side + 0.35 * bool(titles))
+    for_labels = 0.9 if any(rows) else 0
+    for_titles = 0.35 if titles else 0
+    size = (columns * side + for_labels, len(rows) * side + for_titles)
     figure, grid = plt.subplots(len(rows), columns, figsize=size, squeeze=False)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[], frame_on=False)
@@ -200,7 +215,10 @@ def umap_layout(vectors: np.ndarray, *, seed: int = 0, neighbours: int = 15) -> 
 
 
 def code_maps(codes: Mapping[str, Codes], columns: int, seed: int = 0) -> Figure:
-    """A UMAP for each set of codes, in which a dot grows with the size of its change."""
+    """A UMAP for each set of codes, in which a dot grows with the size of its change.
+
+    `codes` maps each panel's title to a result of `transformation_codes`.
+    """
     rows = -(-len(codes) // columns)
     side = min(3.3, 7.2 / columns)
     figure, _ = plt.subplots(rows, columns, figsize=(side * columns, side * rows + 0.7))
@@ -224,7 +242,10 @@ def code_maps(codes: Mapping[str, Codes], columns: int, seed: int = 0) -> Figure
 
 
 def intensity_figure(codes: Mapping[str, Codes], seed: int = 0) -> Figure:
-    """The intensity read from each code against the true one: a row for each set of codes."""
+    """The intensity read from each code against the true one: a row for each set of codes.
+
+    `codes` maps each row's label to a result of `transformation_codes`.
+    """
     size = (7.2, 1.55 * len(codes) + 0.6)
     figure, grid = plt.subplots(len(codes), 5, figsize=size, sharex="col", squeeze=False)
     for row, (name, each) in zip(grid, codes.items()):

@@ -16,7 +16,7 @@ from helpers import write
 
 from stlbook.site import offer_downloads, read_address
 from stlkit import chapter
-from stlkit.chapter import set_up
+from stlkit.chapter import colab, set_up
 from stlkit.cli import main
 from stlkit.errors import InputError
 from stlkit.storage import downloads_folder
@@ -88,12 +88,13 @@ def test_a_run_is_found_on_drive_with_its_images(smoke, tmp_path, monkeypatch):
     mounted, home = [], tmp_path / "drive" / "MyDrive" / "stlkit" / "runs" / "mine"
     smoke(out=home, steps=1)
     chapter.note_source(home, "toys")
-    colab = types.SimpleNamespace(drive=types.SimpleNamespace(mount=mounted.append))
-    monkeypatch.setitem(sys.modules, "google.colab", colab)
-    monkeypatch.setattr(chapter, "CONTENT", tmp_path)
+    stand_in = types.SimpleNamespace(drive=types.SimpleNamespace(mount=mounted.append))
+    monkeypatch.setitem(sys.modules, "google.colab", stand_in)
+    monkeypatch.setattr(colab, "CONTENT", tmp_path)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    run, source = chapter.open_run("runs/mine", "")
-    assert (len(run.history), source, mounted) == (1, "toys", [str(tmp_path / "drive")])
+    given = chapter.find_run("runs/mine")
+    assert (len(given.run.history), given.source) == (1, "toys")
+    assert mounted == [str(tmp_path / "drive")]
 
 
 @pytest.mark.parametrize("has_gpu", [False, True])
@@ -102,7 +103,7 @@ def test_on_colab_it_works_on_drive_and_says_if_there_is_no_gpu(
 ):
     monkeypatch.setitem(sys.modules, "google.colab", types.SimpleNamespace())
     monkeypatch.setattr("torch.cuda.is_available", lambda: has_gpu)
-    monkeypatch.setattr(chapter, "CONTENT", tmp_path)
+    monkeypatch.setattr(colab, "CONTENT", tmp_path)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="not mounted"):
@@ -158,7 +159,7 @@ def test_lone_notebooks_install_replace_nothing_and_continue_from_drive(
         cell = notebook.cells[1]
         cell.source = cell.source.replace("keep_on_drive = False", "keep_on_drive = True")
         cell.source = cell.source.replace("/content", str(tmp_path))
-        moved = f"import stlkit.chapter; stlkit.chapter.CONTENT = Path({str(tmp_path)!r})"
+        moved = f"from stlkit.chapter import colab; colab.CONTENT = Path({str(tmp_path)!r})"
         cell.source = cell.source.replace("set_up(keep", f"{moved}\nset_up(keep")
         cell.source = cell.source.replace(f'"{read_address(root)}"  #', '""  #')
         options = {"kernel_name": "colab", "cwd": tmp_path, "progress_bar": False}

@@ -10,7 +10,7 @@ import sys
 import torch
 
 import stlkit
-from stlkit.chapter import SHORT_WAITS
+from stlkit.chapter.first_cell import SHORT_WAITS
 from stlkit.evaluation import score_codes, transformation_codes
 from stlkit.results import load_records
 from stlkit.storage import SHIPPED_WEIGHTS

@@ -4,7 +4,7 @@ import pandas as pd
 
 from stlbook import ledger
 from stlbook.experiments.experiment import Job, Record
-from stlbook.tables import ROWS, as_in_the_paper
+from stlbook.tables import ROWS, as_in_the_paper, keep_sets
 from stlkit.console import note
 from stlkit.results import over_seeds, scores_table, transfer_table
 
@@ -32,10 +32,9 @@ def probes(job: Job, records: list[Record]) -> None:
 
 def results(job: Job, records: list[Record]) -> None:
     scores = [score for model in job.experiment.models for score in job.scores(model)]
-    # Another table may have scored a model on other sets, which must not enter this one's mean.
     sets = {getattr(score, "set_name", None) for score in scores} - {None}
-    for metrics in (record["metrics"] for record in records if sets):
-        metrics["transfer"] = [row for row in metrics["transfer"] if row["set"] in sets]
+    if sets:
+        keep_sets(records, sets)
     if job.name in ROWS or "invariance" in records[0]["metrics"]:
         tables = as_in_the_paper(job.name if job.name in ROWS else "abcd-1", records)
     else:

@@ -184,7 +184,7 @@ def _claim(row: Row, link: Link | None) -> str:
     if link:
         claim = f"{claim} {link(row)}"
         scale += f" <code>stlkit reproduce {_text(row.command)}</code>"
-    measure = f'<small class="ledger-measure">{_text(row.measure)}</small>' * bool(row.measure)
+    measure = f'<small class="ledger-measure">{_text(row.measure)}</small>' if row.measure else ""
     return f'<p>{claim}</p> {measure} <small class="ledger-scale">{scale}</small>'
 
 

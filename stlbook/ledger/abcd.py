@@ -19,7 +19,15 @@ from stlbook.ledger.rule import (
     scale_of,
     values_of,
 )
-from stlbook.tables import ROWS, STUDY_TABLES, paper_set, printed_study, study_of
+from stlbook.tables import (
+    ROWS,
+    STUDY_TABLES,
+    paper_set,
+    printed_study,
+    study_distance,
+    study_of,
+    study_table,
+)
 from stlkit.results import paper_table, scores_table
 from stlkit.results.paired import Records
 
@@ -135,7 +143,7 @@ def _best_of(runs: dict[str, dict], seeded: Records) -> list[Row]:
             _measured([record | {"label": name} for name, record in runs.items()], column),
             spread=largest_deviation(values_of(seeded, "scores", column)),
         )
-        main = 4 * (column == "top1")
+        main = 4 if column == "top1" else 0
         found.append(measured.beats(_EQUAL, claim + _THE_RIVALS, "ABCD", _RIVALS, main=main))
     return found
 
@@ -177,14 +185,14 @@ def _studies(records: Records) -> dict[str, dict]:
 
 def _of_studies(studies: list[dict]) -> str:
     sets = ", ".join(record["data"]["name"] for record in studies)
-    size, distance = studies[0]["settings"]["size"], study_of(studies[0])[0]
+    size, distance = studies[0]["settings"]["size"], study_distance(studies[0])
     return f"One autoencoder at {size} px for each set ({sets}), under the {distance} distance"
 
 
 def _three_choices(records: Records) -> list[Row]:
     if not (studies := list(_studies(records).values())):
         return []
-    ranks = pd.DataFrame([study_of(record)[1]["f_norm"].rank() for record in studies])
+    ranks = pd.DataFrame([study_of(record)["f_norm"].rank() for record in studies])
     printed, found = paper_table("abcd-1").set_axis(ranks.columns)["f_norm"].rank(), []
     for name in ("blur", "high_contrast", "high_saturation"):
         figure, verdict = exceeds(ranks[name].tolist(), 3.5, 1, sign=-1)
@@ -201,13 +209,13 @@ def _three_choices(records: Records) -> list[Row]:
 
 
 def _orders(records: Records) -> list[Row]:
-    by_table = {printed_study(record)[0]: record for record in _studies(records).values()}
+    by_table = {study_table(record): record for record in _studies(records).values()}
     found, measure = [], named(f"{_RHO} of our order with the paper's")
     for table, title in zip(STUDY_TABLES.values(), ("Cars3D", "Edges2Shoes", "CelebA")):
         claim = f"On {title}, the 13 transformations rank as in the paper's Table {table[-1]}"
         figure, verdict, scale = "–", NOT_RUN, "Needs a record on that set"
         if record := by_table.get(table):
-            rho = study_of(record)[1]["f_norm"].corr(printed_study(record)[1]["f_norm"], "spearman")
+            rho = study_of(record)["f_norm"].corr(printed_study(record)["f_norm"], "spearman")
             figure, verdict = exceeds([rho], 0, 2, spread=_CHANCE_OF_RHO)
             scale = _of_studies([record])
         found.append(Row("Tables 6 to 8", claim, "–", figure, scale, "", verdict, measure))
@@ -240,7 +248,7 @@ def _singles(records: Records) -> list[Row]:
     scores = scores_table(runs).set_axis([r["settings"]["transformations"][0] for r in runs])
     scale, found = f"One run for each of {len(runs)} transformations, {scale_of(runs[0])}", []
     for column, aim in {"top1": "matches poses", "domain": "hides the object"}.items():
-        rho = study_of(study)[1]["f_norm"].corr(-_MEASURES[column][2] * scores[column], "spearman")
+        rho = study_of(study)["f_norm"].corr(-_MEASURES[column][2] * scores[column], "spearman")
         figure, verdict = exceeds([rho], 0, 2, spread=(len(runs) - 1) ** -0.5)
         claim = f"The more an autoencoder ignores its only positive, the better ABCD {aim}"
         found.append(

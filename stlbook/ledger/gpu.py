@@ -9,12 +9,12 @@ from stlbook.ledger.rule import (
     Measured,
     Row,
     by_label,
-    common_sets,
     exceeds,
     measured_rank,
     measured_transfer,
     named,
     scale_of,
+    sets_to_judge,
 )
 from stlkit.results import paper_table, records_in, scores_table
 from stlkit.storage import RESULTS
@@ -121,7 +121,7 @@ def _stl(records: list[Record]) -> list[Row]:
         (False, 0, "STL transfers better than SimCLR"),
         (True, 1, "On the pretraining set itself, STL loses less than a point to SimCLR"),
     ]:
-        if len(runs) == 2 and (sets := common_sets(runs, in_domain)):
+        if len(runs) == 2 and (sets := sets_to_judge(runs, in_domain)):
             where = scale if in_domain else f"{scale}, probed on {len(sets)} other sets"
             measured = measured_transfer(runs, where, "gpu", in_domain)
             found.append(measured.beats("STL, Table 11", claim, "STL", ["SimCLR"], margin=margin))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stlbook.tables import common_sets
 from stlkit.results import paper_table, scores_table
 from stlkit.results.paired import Records, paired_gap
 
@@ -133,7 +134,7 @@ class Measured:
             source,
             claim,
             " against ".join(their_figures) or "no number",
-            " against ".join(both) + f" ({rival})" * several,
+            " against ".join(both) + (f" ({rival})" if several else ""),
             scale,
             self.command,
             verdict(lead + margin, error, printed_gap),
@@ -199,15 +200,11 @@ def by_label(records: Records) -> Runs:
     return runs
 
 
-def common_sets(runs: Runs, in_domain: bool = False) -> list[str]:
-    """The sets on which every run was scored: the pretraining set, or else all the others."""
-    first, *others = (record for records in runs.values() for record in records)
-    return [
-        name
-        for name in _accuracies(first)
-        if (name == first["data"]["name"]) == in_domain
-        and all(name in _accuracies(record) for record in others)
-    ]
+def sets_to_judge(runs: Runs, in_domain: bool) -> list[str]:
+    """Of the sets that the runs share: the pretraining set, or else all the others."""
+    records = [record for each in runs.values() for record in each]
+    sets = common_sets(records)
+    return [name for name in sets if (name == records[0]["data"]["name"]) == in_domain]
 
 
 def lead(runs: Runs, sets: list[str], model: str, rival: str) -> tuple[float, float]:
@@ -217,7 +214,7 @@ def lead(runs: Runs, sets: list[str], model: str, rival: str) -> tuple[float, fl
 
 
 def measured_transfer(runs: Runs, scale: str, command: str, in_domain: bool = False) -> Measured:
-    sets = common_sets(runs, in_domain) if runs else []
+    sets = sets_to_judge(runs, in_domain)
     measure = IN_DOMAIN if in_domain else TRANSFER
     pair = partial(lead, runs, sets)
     return Measured(

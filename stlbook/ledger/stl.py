@@ -126,7 +126,9 @@ def _on_imagenet(number: int, records: Records) -> list[Row]:
             values_of(boxes, "scores", "AP"), 1, _scale(boxes), "", 1, "Average precision (%)"
         )
         printed = paper_table("stl-4").set_index("method")["ap_all"]
-    figures, margin, main = (printed["STL"], printed["SimCLR"]), number == 3, 4 * (number == 2)
+    figures = printed["STL"], printed["SimCLR"]
+    margin = 1 if number == 3 else 0
+    main = 4 if number == 2 else 0
     row = scores.beats(f"Table {number}", claim, "STL", ["SimCLR"], figures, margin, main)
     return [replace(row, scale="Needs ImageNet and a GPU") if row.verdict == NOT_RUN else row]
 
@@ -298,7 +300,7 @@ def _set_of(records: Records) -> str:
 
 
 def _longer(times: int) -> str:
-    return f", also when we train {times} times as long" * (times > 1)
+    return f", also when we train {times} times as long" if times > 1 else ""
 
 
 def _transfer_by_length(records: Records) -> list[Row]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stlkit.data.boxes import Scene, Scenes, load_scenes
-    from stlkit.data.images import Images
+    from stlkit.data.images import Images, content_factors
     from stlkit.data.load import Task, load_images, load_task, load_train_and_test
     from stlkit.data.samplers import domain_batches
 
@@ -15,6 +15,7 @@ _HOMES = {
     "Scene": "boxes",
     "Scenes": "boxes",
     "Task": "load",
+    "content_factors": "images",
     "domain_batches": "samplers",
     "load_images": "load",
     "load_scenes": "boxes",

@@ -7,10 +7,20 @@ from typing import Any
 
 import pandas as pd
 
+from stlkit.data.catalogue import paper_name
 from stlkit.errors import InputError, unknown
+from stlkit.results.paired import paired_gap
 from stlkit.storage import RESULTS, check_format
 
-__all__ = ["load_records", "over_seeds", "paper_table", "scores_table", "transfer_table"]
+__all__ = [
+    "load_records",
+    "over_seeds",
+    "paired_gap",
+    "paper_name",
+    "paper_table",
+    "scores_table",
+    "transfer_table",
+]
 
 
 FORMAT = 1

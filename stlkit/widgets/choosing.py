@@ -3,14 +3,16 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from stlkit.data import Images, load_images
 from stlkit.data.catalogue import locate
 from stlkit.data.images import MissingSplit, float_batches
-from stlkit.data.pictures import SUFFIXES, Unreadable, from_bytes
+from stlkit.data.pictures import CHOICES, SUFFIXES, Reading, Unreadable, from_bytes
 from stlkit.errors import InputError
 from stlkit.plots import WHOLE_PHOTOS, example_photos
 from stlkit.storage import explained
@@ -61,32 +63,36 @@ def describe(name: Kind, intensity: float) -> str:
         return f"crop to {intensity:.0%}"
     if name == "hue":
         return f"hue {round(intensity, 3) + 0:+.3f}"
-    return f"{plain_name(name)} {'×' * (name == plain_name(name))}{intensity:.2f}"
+    if name == plain_name(name):  # a built-in type, whose intensity is a factor
+        return f"{name} ×{intensity:.2f}"
+    return f"{plain_name(name)} {intensity:.2f}"
 
 
 MOST_OFFERED = 64  # a page holds every view of every photograph that it offers
 _LEAST_COMPANY = 20
 
 
-def open_photographs(source: str, size: int) -> Images:
+def open_photographs(source: str, size: int, **choices: Any) -> Images:
     """One image file; or a source's test or validation split; or else all of its images."""
     found = locate(source)
     if isinstance(found, Path) and found.is_file() and found.suffix.lower() in SUFFIXES:
         with explained(f"read {found}", "You can also choose another file."):
             content = found.read_bytes()
-        return one_photograph(found.name, content, size)
+        reading = Reading(**{name: choices.get(name) for name in CHOICES})
+        return one_photograph(found.name, content, size, reading)
     for split in ("test", "val"):
         with suppress(MissingSplit):
-            return load_images(source, split, size)
-    return load_images(source, size=size)
+            return load_images(source, split, size, **choices)
+    return load_images(source, size=size, **choices)
 
 
-def one_photograph(name: str, content: bytes, size: int) -> Images:
+def one_photograph(name: str, content: bytes, size: int, reading: Reading) -> Images:
     try:
-        pixels = from_bytes(name, content, size).pixels
+        picture = from_bytes(name, content, size, reading)
     except Unreadable as reason:
         raise InputError(f"Cannot read {name} ({reason}). Choose a JPEG or PNG file.") from None
-    return Images(torch.tensor(pixels)[None].contiguous(), paths=[name], name=name)
+    pixels = torch.tensor(picture.pixels)[None].contiguous()
+    return Images(pixels, paths=[name], name=name, identities=np.array([picture.identity]))
 
 
 def company(images: Images, size: int) -> Images:
@@ -118,7 +124,7 @@ def drawn(images: Images, count: int, size: int, seed: int) -> Photographs:
 def offered(images: Images, size: int, seed: int) -> Photographs:
     """All of the images if a page can hold them, and otherwise a few varied ones."""
     if images.name == "photos" and images.paths is None:  # nobody could recognise their crops
-        return Photographs(example_photos(*WHOLE_PHOTOS, size=size), [*WHOLE_PHOTOS])
+        return Photographs(example_photos(size=size), [*WHOLE_PHOTOS])
     if len(images) <= MOST_OFFERED:
         return _named(images, list(range(len(images))), size)
     return varied(drawn(images, 200, size, seed))

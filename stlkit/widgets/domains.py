@@ -73,7 +73,7 @@ def autoencoder_study(
                 f"The input moves by {went_in:.2f}. The output moves by f_unnorm = "
                 f"<b>{came_out:.2f}</b>, so f_norm is <b>{came_out / went_in:.2f}</b>."
             )
-        only = " The change has only one strength." * (len(values) == 1)
+        only = " The change has only one strength." if len(values) == 1 else ""
         pair = pictures.row(
             (x[image], "x"),
             (changed, f"t(x): {caption.format(value)}"),

@@ -1,6 +1,7 @@
 """The widgets of STL's code: the explorer, transformation by example, and an upload for both."""
 
 from collections import Counter
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -265,8 +266,9 @@ def photo_upload(run: Run, *, types: Types = TYPES, points: int = 600, seed: int
     return _Upload(run, checked_types(types), points, seed)
 
 
-_TOO_LARGE = (
-    "<small>Jupyter drops a file of more than about 10 MB without a word. If nothing happens, "
+_ABOUT_FILES = (
+    "<small>An animation gives one frame, and what is transparent gets a plain background. "
+    "Jupyter drops a file of more than about 10 MB without a word. If nothing happens, "
     "choose Start again and a smaller file, or give its path as <code>data</code>.</small>"
 )
 
@@ -302,11 +304,14 @@ class _Upload(Widget):
 
         again.on_click(renew)
         renew()
-        return ipywidgets.VBox([buttons, ipywidgets.HTML(_TOO_LARGE), status, panels])
+        return ipywidgets.VBox([buttons, ipywidgets.HTML(_ABOUT_FILES), status, panels])
 
     def _panels(self, name: str, content: bytes) -> list[Any]:
         run, types, seed = self._run, self._types, self._seed
-        photograph = one_photograph(name, content, run.settings.size)
+        # The button takes no keywords, so it makes the choices that the run did not.
+        page, background = run.reading.page or 0, run.reading.background or "white"
+        reading = replace(run.reading, page=page, background=background)
+        photograph = one_photograph(name, content, run.settings.size, reading)
         return [
             explorer(run, photograph, types=types, points=self._points, seed=seed)._live(),
             by_example(run, photograph, types=types, seed=seed)._live(),

@@ -149,10 +149,10 @@ class Panel(Widget):
         options = [list(control.options) for control in self._controls]
         data = {"pieces": [*pieces], "frames": frames, "options": options}
         text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-        slots = "".join(
-            f'<div class="stl-{name}"{" aria-live=polite" * (name == "verdict")}>{content}</div>'
-            for name, content in self._start.items()
-        )
+        slots = ""
+        for name, content in self._start.items():
+            announced = " aria-live=polite" if name == "verdict" else ""
+            slots += f'<div class="stl-{name}"{announced}>{content}</div>'
         return (
             f'<div class="stl-panel tex2jax_ignore mathjax_ignore" role="group" '
             f'aria-label="{escape(self._name)}">{self._style}'
@@ -171,7 +171,7 @@ def _input(control: Control) -> str:
         field += f'<small aria-hidden="true">{options[start]}</small>'
     else:
         listed = (
-            f'<option value="{place}"{" selected" * (place == start)}>{option}</option>'
+            f'<option value="{place}"{" selected" if place == start else ""}>{option}</option>'
             for place, option in enumerate(options)
         )
         field = f"<select>{' '.join(listed)}</select>"
