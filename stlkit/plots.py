@@ -249,13 +249,13 @@ def intensity_figure(codes: Mapping[str, Codes], seed: int = 0) -> Figure:
     size = (7.2, 1.55 * len(codes) + 0.6)
     figure, grid = plt.subplots(len(codes), 5, figsize=size, sharex="col", squeeze=False)
     for row, (name, each) in zip(grid, codes.items()):
+        scores = score_codes(each, seed=seed)
         for axes, (kind, ends) in zip(row, RANGES.items()):
             truth, read = predicted_intensities(each, kind, seed)
             axes.plot(ends, ends, color="0.8", zorder=0)
             axes.scatter(truth, read, 3, COLOURS[kind], linewidth=0)
-            rho = pd.Series(truth).corr(pd.Series(read), "spearman")
             heading = f"{kind}\n" if axes in grid[0] else ""
-            axes.set(title=f"{heading}ρ = {rho:.2f}", xticks=ends, yticks=[])
+            axes.set(title=f"{heading}ρ = {scores[kind]:.2f}", xticks=ends, yticks=[])
         row[0].set_ylabel(name, parse_math=False)
     figure.supxlabel("the true intensity", size=10)
     figure.supylabel("the intensity read from the code", size=10)
