@@ -25,7 +25,7 @@ from torch import Tensor
 from stlkit.data.embedded import open_photo
 from stlkit.data.pictures import square
 from stlkit.evaluation.codes import Codes, predicted_intensities, score_codes
-from stlkit.transforms.pairs import RANGES
+from stlkit.transforms.table import TYPES, look_up
 
 __all__ = [
     "COLOURS",
@@ -226,7 +226,7 @@ def code_maps(codes: Mapping[str, Codes], columns: int, seed: int = 0) -> Figure
         axes.axis("off")
     for axes, (title, each) in zip(figure.axes, codes.items()):
         x, y = umap_layout(each.vectors, seed=seed).T
-        for kind in RANGES:
+        for kind in TYPES:
             chosen = each.types == kind
             size = np.abs(each.intensity[chosen] - (kind != "hue"))
             style: Any = {"color": COLOURS[kind], "linewidth": 0, "alpha": 0.75, "label": kind}
@@ -250,7 +250,8 @@ def intensity_figure(codes: Mapping[str, Codes], seed: int = 0) -> Figure:
     figure, grid = plt.subplots(len(codes), 5, figsize=size, sharex="col", squeeze=False)
     for row, (name, each) in zip(grid, codes.items()):
         scores = score_codes(each, seed=seed)
-        for axes, (kind, ends) in zip(row, RANGES.items()):
+        for axes, kind in zip(row, TYPES):
+            ends = look_up(kind).bounds
             truth, read = predicted_intensities(each, kind, seed)
             axes.plot(ends, ends, color="0.8", zorder=0)
             axes.scatter(truth, read, 3, COLOURS[kind], linewidth=0)

@@ -7,6 +7,7 @@ from stlkit.console import warn
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS, Method, class_of, name_of
 from stlkit.methods.bases import BASES
+from stlkit.methods.method import TARGETS
 from stlkit.methods.presets import check_presets, preset_options
 from stlkit.networks.backbones import check_pretrained, encoder_name
 from stlkit.settings import (
@@ -18,7 +19,8 @@ from stlkit.settings import (
     storable,
     values_at,
 )
-from stlkit.transforms.pairs import stored_name
+from stlkit.transforms.own import plain_name, stored_name
+from stlkit.transforms.table import PAPER_CHAIN
 
 __all__ = ["PROFILES", "choose_settings", "default_data"]
 
@@ -59,6 +61,11 @@ def choose_settings(
     if flag(False).check("augmix", overrides.get("augmix", False)):
         values["transformations"] = _with_augmix(values["transformations"])
     settings = _named(values)
+    is_targeted = options.get("targets") is TARGETS
+    if is_targeted and "targets" in chosen:
+        settings = settings.with_values(targets=_given_targets(kind, settings))
+    elif is_targeted:
+        settings = settings.with_values(targets=_usual_targets(kind, settings))
     check_pretrained(settings.encoder, settings.pretrained)
     kind.check(settings)
     check_presets(kind, settings)
@@ -74,6 +81,29 @@ def _named(values: dict[str, Any]) -> Settings:
         names["transformations"] = tuple(map(stored_name, values["transformations"]))
         given += zip(names["transformations"], values["transformations"])
     return Settings(values | names, {name: each for name, each in given if callable(each)})
+
+
+def _usual_targets(kind: type[Method], settings: Settings) -> tuple[str, ...]:
+    """The paper's two, and whatever the reader added to its chain."""
+    added = [name for name in settings.transformations if name not in PAPER_CHAIN]
+    if kind.aligned and "augmix" in added:  # STL's pairs share it in any case
+        added.remove("augmix")
+    return (*settings.targets, *added)
+
+
+def _given_targets(kind: type[Method], settings: Settings) -> tuple[str, ...]:
+    targets = tuple(map(stored_name, settings.targets))
+    for name in targets:
+        if name in (*settings.transformations, *kind.other_targets):
+            continue
+        problem = (
+            f"The target {plain_name(name)!r} is not among the transformations "
+            f"{settings.transformations}, so nothing of it can be learnt. Add it to them."
+        )
+        if name not in PAPER_CHAIN:
+            raise InputError(f"{problem} Give a function of your own as itself, in both lists.")
+        warn(problem)  # a profile may have left it out, as the small ones do the blur
+    return targets
 
 
 def options_of(method: str | type[Method], base: str) -> dict[str, Option]:

@@ -21,7 +21,9 @@ from stlkit.evaluation.features import Encoder, device_of, features_of
 from stlkit.evaluation.layers import LEAST_IMAGES, PIXELS, Layers
 from stlkit.evaluation.places import find_grids
 from stlkit.transforms import TYPES, sample_pairs
-from stlkit.transforms.pairs import Types, checked_types, plain_name
+from stlkit.transforms.own import plain_name
+from stlkit.transforms.pairs import Types, checked_types
+from stlkit.transforms.table import look_up
 
 _STILL = 0.002  # of the distance between images: a smaller move is rounding
 _LEAST_PAIRS = 40
@@ -43,7 +45,7 @@ class Report:
             of its pairs that a probe names rightly, and ``strength`` is Spearman's ρ between a
             probe's estimate and the true intensity. ``type, control`` and ``strength, control``
             are the same for probes that were fitted to shuffled answers. A single type has
-            none to be told from, and so no ``type`` score.
+            none to be told from, and so no ``type`` score. One such as a flip has no ``strength``.
     """
 
     table: pd.DataFrame
@@ -97,7 +99,7 @@ def equivariance_report(
             they were.
         images: They are passed at their own size. A few hundred are plenty, and fewer than 200
             bring a warning.
-        types: Names from ``transforms.TYPES``, or functions of your own.
+        types: Names of transformations, or functions of your own.
         pairs_per_type: On average.
         seed: Chooses the pairs and the probes.
     """
@@ -172,6 +174,8 @@ def score_moves(moves: Moves, seed: int = 0) -> pd.DataFrame:
             guess[~moved[asked]] = intensity[known].mean()
             scores["type" + suffix].append(right[asked].mean() if len(names) > 1 else np.nan)
             order = spearmanr(guess, intensity[asked])[0] if np.ptp(guess) else 0.0
+            if not look_up(names[index]).bounds:
+                order = np.nan
             scores["strength" + suffix].append(order)
     rows = pd.Index([plain_name(name) for name in names], name="transformation")
     return pd.DataFrame(scores, rows)

@@ -13,6 +13,9 @@ from PIL import Image
 from stlkit.data.images import summarise
 from stlkit.profiles import choose_settings
 from stlkit.training.stepper import build_model
+from stlkit.transforms.table import TRANSFORMATIONS
+
+LABELLED_LINKS = [name for name, row in TRANSFORMATIONS.items() if row.label]
 
 
 def picture(seed=0, width=16, height=16):

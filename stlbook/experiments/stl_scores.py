@@ -31,7 +31,7 @@ from stlkit.report import layer_table
 from stlkit.results.paired import packed
 from stlkit.stl_loss import partner
 from stlkit.training import Run, load_run
-from stlkit.transforms.sampling import unchanged
+from stlkit.transforms.labels import unchanged
 
 WITH_PHI = ("stl", "sen", "equimod", "sie")
 DETECTOR_SCHEDULES = {

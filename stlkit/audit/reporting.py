@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from torch import nn
+from torch import Tensor, nn
 
 from stlkit.audit.models import by_name, open_model, reading_for
 from stlkit.console import progress_bar, warn
@@ -21,12 +21,12 @@ from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder
 from stlkit.evaluation.layer_errors import error_table, has_effect
 from stlkit.evaluation.layers import PIXELS, Layers, evenly
-from stlkit.evaluation.movements import MOVEMENTS, blur_by_strength, changes_of, has_strength
+from stlkit.evaluation.movements import MOVEMENTS, changes_of, has_strength
 from stlkit.networks.backbones import TIMM
 from stlkit.report import layer_table
 from stlkit.storage import Output
 from stlkit.training.cpu import keeping_freed_memory
-from stlkit.transforms import TYPES
+from stlkit.transforms import TYPES, operations
 
 _PAGE = Output("A report", dict.fromkeys((".html", ".htm"), b"<title>What these models keep of "))
 _SAMPLE, _IMAGES, _FEW_IMAGES = 512, 300, 50
@@ -77,7 +77,7 @@ def equivariance_error(
         model: A module or function of float images in [0, 1], which may return feature maps,
             tokens or vectors, or a dict or tuple of them. Or a run, its folder, or ``"timm:NAME"``.
         images: `Images`, or another source. From 64 of them at 224 px to 512 at 64 px are used.
-        types: ``"rot90"``, ``"flip"``, ``"shift"``, ``"blur"``, any of ``transforms.TYPES``, or
+        types: The names of any transformations, such as ``"vertical_flip"`` or ``"blur"``, or
             functions of your own, of the images or of (images, strength) at a strength of 1.
         layers: Names from ``model.named_modules()``. Each call of one gets a row, and so does the
             output. By default these are the calls that make no further call. Of more than 32,
@@ -156,6 +156,11 @@ def report(
     return table
 
 
+def blur(images: Tensor, strength: Tensor) -> Tensor:
+    """A report probes it up to the strength whose error it gives, which training never reaches."""
+    return operations.blur(images, (0.1 + 1.9 * strength) * images.shape[-1] / 32)
+
+
 def _measured(
     model: Encoder, images: Images, kinds: dict[str, Any], pairs_per_type: int
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -169,7 +174,7 @@ def _measured(
 
     probed = [kind for name, kind in kinds.items() if has_strength(kind) and name not in idle]
     if probed:
-        probed = [blur_by_strength if kind == "blur" else kind for kind in probed]
+        probed = [blur if kind == "blur" else kind for kind in probed]
         scored = set(table.dropna(subset="change")["layer"])
         names = evenly([name for name in layers.inner if name in scored], _PROBED) + layers.final
         probes = layer_table(layers, names, images, pairs_per_type, probed)

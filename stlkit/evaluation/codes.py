@@ -16,13 +16,15 @@ from stlkit.data.images import float_batches
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, batches_for, device_of, encode, size_of
 from stlkit.evaluation.probes import adam
+from stlkit.methods.method import labelled
 from stlkit.methods.rivals import Explicit, label_code
 from stlkit.networks.mlp import mlp
 from stlkit.networks.modes import evaluating
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sample_pairs
-from stlkit.transforms.pairs import Types, checked_types, plain_name
-from stlkit.transforms.sampling import relative_labels, unchanged
+from stlkit.transforms.labels import relative_labels, unchanged
+from stlkit.transforms.own import plain_name
+from stlkit.transforms.pairs import Types, checked_types, with_jitter_parts
 
 NEIGHBOURS = 10
 Code = Callable[[Tensor, Tensor], Tensor]  # from the features before and after
@@ -70,7 +72,8 @@ def transformation_codes(
         for batch in batches_for(run, images):
             pairs = sample_pairs(batch, generator, types=names)
             if code is None and isinstance(run, Run) and isinstance(run.model, Explicit):
-                found = label_code(run.settings, unchanged(len(batch)), pairs.draws)
+                clean = unchanged(len(batch), labelled(run.settings))
+                found = label_code(run.settings, clean, clean | with_jitter_parts(pairs.draws))
             else:
                 found = _code_of(run, code, pairs.before, pairs.after)
             parts.append((found, pairs.types, pairs.intensity))
@@ -104,6 +107,7 @@ def score_codes(codes: Codes, *, seed: int = 0) -> pd.Series:
     Returns:
         Under ``type``, the accuracy, whose chance level is 0.2 for five types. Under each type's
         name, Spearman's ρ between the predicted and the true intensity, whose chance level is 0.
+        A type that has no intensity, such as a flip, has no entry.
     """
     fit, present = fitting_half(codes, seed), set(codes.types.tolist())
     names = [name for name in TYPES if name in present] + sorted(present - set(TYPES))
@@ -113,13 +117,22 @@ def score_codes(codes: Codes, *, seed: int = 0) -> pd.Series:
             f"{len(codes.types)} pairs are too few: each half needs more than {NEIGHBOURS} of "
             "every type. Use two images or more, and a larger pairs_per_image."
         )
-    classifier = KNeighborsClassifier(NEIGHBOURS).fit(codes.vectors[fit], codes.types[fit])
-    scores = {"type": classifier.score(codes.vectors[~fit], codes.types[~fit])}
+    scores = {"type": named_rightly(codes, seed).mean()}
     for name in names:
+        if not np.ptp(codes.intensity[codes.types == name]):
+            continue
         truth, predicted = predicted_intensities(codes, name, seed)
         # A constant prediction orders nothing, and has no ρ.
         scores[name] = spearmanr(predicted, truth)[0] if np.ptp(predicted) else 0.0
     return pd.Series(scores)
+
+
+def named_rightly(codes: Codes, seed: int = 0) -> pd.Series:
+    """For each pair outside the fitting half, under its type: whether the neighbours name that."""
+    fit = fitting_half(codes, seed)
+    classifier = KNeighborsClassifier(NEIGHBOURS).fit(codes.vectors[fit], codes.types[fit])
+    truth = codes.types[~fit]
+    return pd.Series(classifier.predict(codes.vectors[~fit]) == truth, truth)
 
 
 def predicted_intensities(codes: Codes, kind: str, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -14,13 +14,15 @@ from stlkit.data import Images
 from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, batches_for, encode, size_of
+from stlkit.methods.method import labelled
 from stlkit.methods.rivals import Explicit, label_code
 from stlkit.networks.modes import evaluating
 from stlkit.stl_loss import partner
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sampling
-from stlkit.transforms.pairs import is_own
-from stlkit.transforms.sampling import Drawn, labels, unchanged
+from stlkit.transforms.labels import Drawn, labels, unchanged
+from stlkit.transforms.own import Kind, is_own, stored_name
+from stlkit.transforms.pairs import Types
 
 _CALIBRATION_IMAGES = 1024
 OfTwo = Callable[[Tensor, Tensor], Tensor]
@@ -78,7 +80,9 @@ class EquivariantSpace:
     def code(self, before: Tensor, after: Tensor, first: Drawn, second: Drawn) -> Tensor:
         """φ's code for two views: STL reads their features, and the others their draws."""
         if self._has_labels:
-            return label_code(self._model.settings, first, second).to(before.device)
+            settings = self._model.settings
+            clean = unchanged(len(before), labelled(settings))
+            return label_code(settings, {**clean, **first}, {**clean, **second}).to(before.device)
         return self._call(self._code, before, after)
 
     def part(self, features: Tensor) -> Tensor:
@@ -196,6 +200,18 @@ def score_equivariance(
     return pd.DataFrame(scores).T.rename_axis(["family", "predictor"])
 
 
+def reciprocal_rank(space: EquivariantSpace, images: Images, kind: Kind) -> float:
+    """φ's ``mrr`` for any one transformation, among the different views of 60 draws."""
+    size, name = size_of(space.run) or images.size, stored_name(kind)
+    drawn = Augmentation([kind]).sample(60, size, torch.Generator().manual_seed(0))[name]
+    clean = _Views(space, images, unchanged(1))
+    views = _Views(space, images, {name: drawn.unique(dim=0)}, [kind])
+    start, real = space.part(clean.features[0]), space.real(space.part(views.features))
+    moved = [space.move(clean.code(0, views, to), start) for to in range(len(real))]
+    no_labels = real.new_zeros(len(real), 1)
+    return _rank(space.predicted(torch.stack(moved)), real, no_labels)["mrr"]
+
+
 def _rank(predicted: Tensor, real: Tensor, truth: Tensor) -> dict[str, float]:
     """Both sets of vectors are (views, images, k), and `truth` has the label of each view."""
     similarity = torch.einsum("tnk,vnk->ntv", predicted, real)
@@ -269,14 +285,16 @@ def score_group_laws(space: EquivariantSpace, images: Images) -> pd.DataFrame:
 class _Views:
     """The features (views, images, d) of all images under each row of `draws`."""
 
-    def __init__(self, space: EquivariantSpace, images: Images, draws: Drawn) -> None:
+    def __init__(
+        self, space: EquivariantSpace, images: Images, draws: Drawn, links: Types = _CHAIN
+    ) -> None:
         if len(images) < 2:
             raise InputError("The code must come from another image, so give two or more.")
         self.space, self.draws = space, draws
-        chain, features = Augmentation(_CHAIN), []
+        chain, names, features = Augmentation(links), [*map(stored_name, links)], []
         for pixels in batches_for(space.run, images):
-            drawn = [self._row(row, len(pixels)) for row in range(len(draws["crop"]))]
-            made = (chain.apply(pixels, {name: each[name] for name in _CHAIN}) for each in drawn)
+            drawn = [self._row(row, len(pixels)) for row in range(len(draws[names[0]]))]
+            made = (chain.apply(pixels, {name: each[name] for name in names}) for each in drawn)
             features.append(torch.stack([encode(space.run, view) for view in made]))
         self.features = torch.cat(features, dim=1)
 

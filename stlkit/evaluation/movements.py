@@ -8,37 +8,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlkit.errors import InputError, unknown
+from stlkit.errors import InputError
 from stlkit.evaluation.places import Grid
-from stlkit.transforms import TYPES, operations
-from stlkit.transforms.pairs import Kind, checked, transform
+from stlkit.transforms.own import checked
+from stlkit.transforms.table import look_up
 
 Change = Callable[[Tensor], Tensor]
-
-
-def shift(images: Tensor) -> Tensor:
-    pixels = images.shape[3] // 8 | 1  # odd, so that no stride of 2 divides it
-    return images.roll((pixels, pixels), (2, 3))
-
-
-def blur_by_strength(images: Tensor, strength: Tensor) -> Tensor:
-    return operations.blur(images, (0.1 + 1.9 * strength) * images.shape[-1] / 32)
-
-
-blur_by_strength.__name__ = "blur"  # a function's name is its type's
-
-MOVEMENTS: dict[str, Change] = {
-    "rot90": lambda x: x.rot90(1, (2, 3)),
-    "flip": lambda x: x.flip(3),
-    "shift": shift,
-}
-_AMOUNTS = {"crop": 0.5, "brightness": 0.6, "contrast": 0.6, "saturation": 0.6, "hue": 0.1}
+MOVEMENTS = ("rot90", "flip", "shift")  # a report has their errors, and does not probe them
 
 
 def has_strength(kind: Any) -> bool:
     """A function has one if its second argument has no default, or is called `strength`."""
     if not callable(kind):
-        return kind not in MOVEMENTS
+        return kind not in MOVEMENTS and look_up(kind).bounds is not None
     try:
         second = [*inspect.signature(kind).parameters.values()][1]
     except (IndexError, ValueError):  # torch's own functions show no signature
@@ -49,22 +31,15 @@ def has_strength(kind: Any) -> bool:
 
 def changes_of(types: Sequence[Any]) -> dict[str, Change]:
     """Each type under its name, as a function of the images alone."""
-
-    def at_one_strength(name: Kind) -> Change:
-        amount = 1.0 if callable(name) else _AMOUNTS[name]
-        return lambda x: transform(name, x, torch.full((len(x),), amount, device=x.device))
-
     changes = {}
     for kind in [types] if isinstance(types, str) else types:
-        if not callable(kind) and kind not in (known := [*MOVEMENTS, *TYPES, "blur"]):
-            raise unknown("type", kind, known)
         name = getattr(getattr(kind, "func", kind), "__name__", str(kind))  # a partial has a func
         if name in changes:
             raise InputError(f"Two of the types are named {name}. Define each with def.")
-        if has_strength(kind):
-            changes[name] = at_one_strength(checked(blur_by_strength if kind == "blur" else kind))
+        if callable(kind) and not has_strength(kind):
+            changes[name] = kind
         else:
-            changes[name] = kind if callable(kind) else MOVEMENTS[kind]
+            changes[name] = look_up(checked(kind)).as_example
     if not changes:
         raise InputError("Give one type or more, such as types=['rot90'].")
     return changes

@@ -17,11 +17,14 @@ from stlkit.evaluation import (
     score_equivariance,
     transformation_codes,
 )
+from stlkit.evaluation.codes import Codes, named_rightly
+from stlkit.evaluation.equivariance import FAMILIES, reciprocal_rank
 from stlkit.evaluation.features import features_of
 from stlkit.evaluation.probes import labelled_features, linear_answers
 from stlkit.neighbours import knn_answers
 from stlkit.training import Run
-from stlkit.transforms import TYPES
+from stlkit.transforms.own import Kind, is_own, plain_name, stored_name
+from stlkit.transforms.pairs import Types, types_in
 
 _PAIRS, _RANKED_IMAGES, _MOST_FOR_RANK = 2000, 50, 10_000
 Scores = dict[str, float]
@@ -51,22 +54,14 @@ def probe_answers(run: Run, train: Images, test: Images) -> dict[str, Any]:
 
 def method_scores(run: Run, train: Images, test: Images) -> Scores:
     scores: Scores = {}
-    learnt = {"crop", "jitter"} & set(getattr(run.settings, "transformations", ()))
-    learnt &= set(getattr(run.settings, "targets", learnt))
-    types = [kind for kind in TYPES if ("crop" if kind == "crop" else "jitter") in learnt]
+    chain = _chain_at_hand(run) if hasattr(run.model, "code") or hasattr(run.model, "phi") else []
+    targets = getattr(run.settings, "targets", [stored_name(link) for link in chain])
+    kept = [link for link in chain if stored_name(link) in targets]
     try:
-        if hasattr(run.model, "code") and types:
-            chosen = some(test, _PAIRS)
-            pairs: Any = {"pairs_per_image": _PAIRS // len(chosen), "types": types}
-            found = score_codes(transformation_codes(run, chosen, **pairs))
-            if len(types) > 1:
-                scores["type"] = found["type"]
-            scores.update(found.drop("type").add_suffix(" strength").to_dict())
-        if hasattr(run.model, "phi") and types:
-            space = EquivariantSpace(run, some(train, 1024))
-            ranks = score_equivariance(space, some(test, _RANKED_IMAGES))
-            family = "all" if len(learnt) == 2 else "crop" if "crop" in learnt else "colour"
-            scores["MRR"] = float(ranks["mrr"].loc[family, "φ"])
+        if hasattr(run.model, "code"):
+            scores |= _code_scores(run, some(test, _PAIRS), chain, kept)
+        if hasattr(run.model, "phi") and kept:
+            scores |= _phi_scores(run, train, some(test, _RANKED_IMAGES), kept)
         if run.model.needs_domains:
             content = score_content(content_codes(run, train, test), epochs=30)
             scores.update(content.loc["code"].to_dict())
@@ -77,4 +72,57 @@ def method_scores(run: Run, train: Images, test: Images) -> Scores:
             )
     except InputError as error:
         warn(f"Some of {run.settings.method}'s own scores are left out. {error}")
+    return scores
+
+
+def _chain_at_hand(run: Run) -> list[Kind]:
+    """The run's transformations, less a reader's functions of which it has only the names."""
+    if "transformations" not in vars(run.settings):
+        return []
+    chain = run.settings.as_given("transformations")
+    lacking = [link for link in chain if is_own(link) and not callable(link)]
+    if lacking and run.settings.steps:  # its untrained control need not say so again
+        names = ", ".join(map(plain_name, lacking))
+        warn(
+            f"The scores leave out {names}, because a run stores no code. To have them, pass "
+            f"stlkit.load_run(folder, transformations=[{names}]) to stlkit.audit.evaluate."
+        )
+    return [link for link in chain if link not in lacking]
+
+
+def _code_scores(run: Run, images: Images, chain: Types, kept: Types) -> Scores:
+    """The paper's types are scored among themselves, and each other one among all of the run's."""
+
+    def codes(types: Types) -> Codes:
+        return transformation_codes(run, images, pairs_per_image=_PAIRS // len(images), types=types)
+
+    scores: Scores = {}
+    papers = types_in([link for link in ("crop", "jitter") if link in kept])
+    if papers:
+        found = score_codes(codes(papers))
+        if len(papers) > 1:
+            scores["type"] = found["type"]
+        scores.update(found.drop("type").add_suffix(" strength").to_dict())
+    types = types_in(chain)
+    if others := [plain_name(kind) for kind in types if kind not in papers]:
+        of_all = codes(types)
+        strengths, is_right = score_codes(of_all).drop("type"), named_rightly(of_all)
+        for name in others:
+            if len(types) > 1:
+                scores[f"{name} named"] = float(is_right[name].mean())
+            if name in strengths:
+                scores[f"{name} strength"] = float(strengths[name])
+    return scores
+
+
+def _phi_scores(run: Run, train: Images, test: Images, kept: Types) -> Scores:
+    scores: Scores = {}
+    space = EquivariantSpace(run, some(train, 1024))
+    papers = tuple(link for link in ("crop", "jitter") if link in kept)
+    for family, links in FAMILIES.items():
+        if links == papers:
+            scores["MRR"] = float(score_equivariance(space, test)["mrr"].loc[family, "φ"])
+    for link in kept:
+        if link not in papers:
+            scores[f"{plain_name(link)} MRR"] = reciprocal_rank(space, test, link)
     return scores

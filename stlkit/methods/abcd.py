@@ -5,22 +5,20 @@ from torch import Generator, Tensor
 
 from stlkit.data import Images
 from stlkit.data.samplers import Sampler, shuffled_batches
-from stlkit.errors import InputError
 from stlkit.losses import domain_info_nce
 from stlkit.methods import recipes
-from stlkit.methods.method import Batch, Draws, Method
+from stlkit.methods.method import Batch, Draws, Method, transformations
 from stlkit.networks.encoders import CodeEncoder, code_encoder
-from stlkit.settings import Settings, flag, names, number, one_of, whole
+from stlkit.settings import flag, number, one_of, whole
 from stlkit.stl_loss import Terms
 from stlkit.transforms import OneOf
-from stlkit.transforms.pairs import is_own
 
 
 class ABCD(Method):
     options = {
         "pretrained": flag(True),
         "content_width": whole(128),
-        "transformations": names("blur", "high_contrast", "high_saturation"),
+        "transformations": transformations("blur", "high_contrast", "high_saturation"),
         "negatives": one_of("domain", "random"),
         "images_per_domain": whole(32, least=2),
         "temperature": number(0.3, positive=True),
@@ -62,7 +60,8 @@ class ABCD(Method):
         )
 
     def build_augmentation(self) -> OneOf | None:
-        return OneOf(self.settings.transformations) if self.settings.transformations else None
+        choices = self.settings.as_given("transformations")
+        return OneOf(choices) if choices else None
 
     def sampler(self, images: Images) -> Sampler:
         if self.settings.negatives == "random":  # Table 2: groups that ignore the domains
@@ -78,8 +77,3 @@ class ABCD(Method):
         if not self.augmentation:
             return [pixels / 255]
         return [pixels / 255, self.augmentation.apply(pixels, draws[0])]
-
-    @classmethod
-    def check(cls, settings: Settings) -> None:
-        if any(map(is_own, settings.transformations)):
-            raise InputError("abcd takes transformations by name only. Functions need stl.")

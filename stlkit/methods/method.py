@@ -10,7 +10,6 @@ from torch import Generator, Tensor, nn
 
 from stlkit.data.images import Images, Summary
 from stlkit.data.samplers import PLACE, PairBatches, Sampler, grouped_batches, shuffled_batches
-from stlkit.errors import unknown
 from stlkit.methods import recipes
 from stlkit.methods.bases import BASES, Base
 from stlkit.methods.optimizers import learning_rate_scale
@@ -19,9 +18,8 @@ from stlkit.networks.encoders import FeatureEncoder
 from stlkit.settings import Option, Recipe, Settings, flag, names, number, one_of, text
 from stlkit.stl_loss import Terms
 from stlkit.transforms import Augmentation
-from stlkit.transforms.augmentation import PAPER_CHAIN
-from stlkit.transforms.pairs import checked
-from stlkit.transforms.sampling import WIDTHS
+from stlkit.transforms.own import checked
+from stlkit.transforms.table import PAPER_CHAIN
 
 Draws = list[dict[str, Tensor]]  # the transformations' parameters, for each view
 
@@ -36,8 +34,13 @@ class Batch:
     labels: Tensor  # -1 where there is none
 
 
-def _check_chain(name: str, value: Any) -> tuple[Any, ...]:
-    return tuple(checked(link) for link in names().check(name, value))
+def transformations(*default: str) -> Option:
+    """A list of names from the table of transformations, and of a reader's functions."""
+
+    def check(name: str, value: Any) -> tuple[Any, ...]:
+        return tuple(checked(link) for link in names().check(name, value))
+
+    return Option(default, check)
 
 
 class Method(nn.Module):
@@ -60,6 +63,7 @@ class Method(nn.Module):
 
     two_views = True  # or else it gets the clean images
     aligned = False
+    other_targets: Set[str] = frozenset()  # that need not be among the transformations
     on_a_base = False  # whether SimCLR, BYOL, SimSiam or Barlow Twins scores its `pairs`
     needs_domains = False  # whether every image must have a label
     grouped = False  # whether a batch is made of groups of images, each from one domain
@@ -99,7 +103,7 @@ class Method(nn.Module):
     def shared_options(cls) -> dict[str, Option]:
         options = {"encoder": encoder_option("resnet18"), "pretrained": flag(False)}
         if cls.two_views:
-            options["transformations"] = Option(PAPER_CHAIN, _check_chain)
+            options["transformations"] = transformations(*PAPER_CHAIN)
         if cls.two_views and not cls.grouped:
             options.update(pairs=text(""), pair_period=number(0.0))
             options["pair_starts"] = one_of("shared", "own")
@@ -159,16 +163,9 @@ class Method(nn.Module):
         return learning_rate_scale(step, self.settings, self.data.count)
 
 
-TARGETS = names("crop", "jitter")
+TARGETS = transformations("crop", "jitter")
 
 
 def labelled(settings: Settings) -> list[str]:
     """The targets that are links of the chain, in its order."""
     return [name for name in settings.transformations if name in settings.targets]
-
-
-def check_targets(settings: Settings, *other_targets: str) -> None:
-    possible = [*WIDTHS, *other_targets]
-    for name in settings.targets:
-        if name not in possible:
-            raise unknown(f"target for {settings.method}", name, possible)

@@ -11,13 +11,12 @@ from torch.nn import functional as F
 from stlkit.data.samplers import PLACE, change_label
 from stlkit.errors import InputError
 from stlkit.methods import recipes
-from stlkit.methods.method import TARGETS, Batch, Draws, Method, check_targets, labelled
+from stlkit.methods.method import TARGETS, Batch, Draws, Method, labelled
 from stlkit.networks.backbones import is_foreign
 from stlkit.networks.mlp import mlp
 from stlkit.settings import Settings, number, widths
 from stlkit.stl_loss import Embeddings, Hypernetwork, Terms, with_total
-from stlkit.transforms.pairs import is_own, plain_name
-from stlkit.transforms.sampling import WIDTHS, Drawn, labels, relative_labels
+from stlkit.transforms.labels import MIRRORS, Drawn, label_width, labels, relative_labels
 
 
 class Rival(Method):
@@ -53,14 +52,8 @@ class Invariant(Rival):
 
 
 def _require_labels(settings: Settings, has_another_task: bool = False) -> None:
-    for name in settings.transformations:
-        if name == "augmix" or is_own(name):
-            why = ": it mixes random chains of operations, which no short vector describes"
-            raise InputError(
-                f"{settings.method} learns from a label for each transformation, and "
-                f"{plain_name(name)} has none{why if name == 'augmix' else ''}. Use stl, which "
-                "needs no labels, or simclr."
-            )
+    for name in labelled(settings):
+        label_width(name)  # it refuses a target that has no label
     if not (labelled(settings) or has_another_task):
         raise InputError(
             f"{settings.method} needs a label to learn from, but none of its targets "
@@ -99,7 +92,7 @@ class AugSelf(Implicit):
         super().build()
         settings, width = self.settings, self.encoder.width
         for name in labelled(settings):
-            self.h[name] = mlp(2 * width, (*settings.label_layers, WIDTHS[name]))
+            self.h[name] = mlp(2 * width, (*settings.label_layers, label_width(name)))
 
     def prediction_losses(self, batch: Batch, y1: Tensor, y2: Tensor) -> list[Tensor]:
         first, second = batch.draws
@@ -109,7 +102,7 @@ class AugSelf(Implicit):
         losses = []
         for name, head in self.h.items():
             guess, truth = head(both_orders).float(), torch.cat([there[name], back[name]])
-            if name == "flip":
+            if name in MIRRORS:
                 losses.append(F.binary_cross_entropy_with_logits(guess, truth))
             else:
                 losses.append(F.mse_loss(guess.tanh(), truth))
@@ -117,7 +110,6 @@ class AugSelf(Implicit):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        check_targets(settings)
         _require_labels(settings)
 
 
@@ -125,14 +117,17 @@ class ESSL(Implicit):
     """E-SSL (Dangovski et al., 2021): predict a view's own label from that view alone.
 
     The target "rotation" adds the original's task: which quarter turn a small extra view has had.
+    But if the transformations have a "rotation", the target means that one.
     """
+
+    other_targets = frozenset({"rotation"})
 
     def build(self) -> None:
         super().build()
         settings, width = self.settings, self.encoder.width
-        if outputs := sum(WIDTHS[name] for name in labelled(settings)):
+        if outputs := sum(label_width(name) for name in labelled(settings)):
             self.h["labels"] = mlp(width, (*settings.label_layers, outputs))
-        if "rotation" in settings.targets:
+        if "rotation" in settings.targets and "rotation" not in settings.transformations:
             self.h["rotation"] = mlp(width, (*settings.label_layers, 4))
 
     def draw(self, count: int, generator: Generator) -> Draws:
@@ -158,7 +153,6 @@ class ESSL(Implicit):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        check_targets(settings, "rotation")
         _require_labels(settings, has_another_task="rotation" in settings.targets)
 
 
@@ -187,7 +181,7 @@ class Explicit(Rival):
 
     def build_equivariance(self, width: int) -> None:
         """The networks of L_equi, for that many features."""
-        code_width = 1 + sum(WIDTHS[name] for name in labelled(self.settings))
+        code_width = 1 + sum(label_width(name) for name in labelled(self.settings))
         if self.settings.pairs:
             code_width += 2  # for `change_label`
         self.g_equi = mlp(width, self.settings.projector)
@@ -208,7 +202,6 @@ class Explicit(Rival):
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        check_targets(settings)
         _require_labels(settings, has_another_task=bool(settings.pairs))
 
 

@@ -7,13 +7,15 @@ import torch
 from torch import Generator, Tensor, nn
 
 from stlkit.errors import InputError
-from stlkit.methods.method import Batch, Draws
+from stlkit.methods.method import Batch, Draws, labelled
 from stlkit.methods.stl import STL
 from stlkit.networks.mlp import mlp
 from stlkit.settings import Settings, flag, number, whole
 from stlkit.stl_loss import Embeddings, Terms, contrast, with_total
-from stlkit.transforms import TYPES, Augmentation
-from stlkit.transforms.pairs import is_own, single_draws
+from stlkit.transforms import Augmentation
+from stlkit.transforms.own import stored_name
+from stlkit.transforms.pairs import single_draws, types_in, with_jitter_parts
+from stlkit.transforms.table import PAPER_CHAIN, look_up
 
 SHARP_OPTIONS = {
     "phi_rank": whole(0, least=0),
@@ -111,18 +113,21 @@ class ThirdView:
         self.size = settings.size
         self.share = settings.single_share
         self.links = [name for name in ("crop", "jitter") if name in settings.transformations]
-        self.links += filter(is_own, settings.transformations)
+        # Any other target joins them, unless it can never be left out, or is made by the jitter.
+        for name in labelled(settings):
+            if name not in (*PAPER_CHAIN, *types_in(self.links)) and look_up(name).label:
+                self.links.append(name)
         if not self.links:
             raise InputError(
-                "The third view makes one change with crop, jitter or a function of your own, and "
-                "the transformations have none of these. Add one, or set single_share=0."
+                "The third view makes one change with crop, jitter or a target beyond the paper's "
+                "chain, and the transformations have none. Add one, or set single_share=0."
             )
         self.chain = Augmentation([settings.own_objects.get(link, link) for link in self.links])
 
     def draw(self, count: int, generator: Generator) -> dict[str, Tensor]:
-        types_of = {"crop": TYPES[:1], "jitter": TYPES[1:]}
-        types = [each for link in self.links for each in types_of.get(link, [link])]
-        _, _, draws = single_draws(count // 2, self.size, generator, types)
+        types = [stored_name(kind) for kind in types_in(self.links)]
+        _, draws = single_draws(count // 2, self.size, generator, types)
+        draws = with_jitter_parts(draws)
         return {link: draws[link].repeat_interleave(2, dim=0) for link in self.links}
 
     def of(self, first: Tensor, draws: dict[str, Tensor]) -> Tensor:

@@ -4,12 +4,11 @@ from torch import Tensor, nn
 
 from stlkit.errors import InputError
 from stlkit.methods import recipes
-from stlkit.methods.method import TARGETS, Batch, Method, check_targets, labelled
+from stlkit.methods.method import TARGETS, Batch, Method, labelled
 from stlkit.networks.mlp import mlp
 from stlkit.settings import Settings, number, widths
 from stlkit.stl_loss import Embeddings, Hypernetwork, STLHeads, Terms, with_total
 from stlkit.transforms import Augmentation
-from stlkit.transforms.sampling import WIDTHS
 
 
 class STL(Method, STLHeads):
@@ -70,17 +69,16 @@ class STL(Method, STLHeads):
         return Hypernetwork(self.settings.code_layers[-1], self.encoder.width)
 
     def build_augmentation(self) -> Augmentation:
-        """A pair shares the targets, and every link that could have no label."""
-        chain, targets = self.settings.transformations, set(self.settings.targets)
+        """A pair shares the targets, and always AugMix."""
+        targets = {*self.settings.targets, "augmix"}
         if "jitter" in targets:  # the authors' training shares grey with it
             targets.add("grey")
-        shared = [name for name in chain if name in targets or name not in WIDTHS]
+        shared = [name for name in self.settings.transformations if name in targets]
         return Augmentation(self.settings.as_given("transformations"), shared=shared)
 
     @classmethod
     def check(cls, settings: Settings) -> None:
-        check_targets(settings)
-        shares_something = labelled(settings) or set(settings.transformations) - set(WIDTHS)
+        shares_something = labelled(settings) or "augmix" in settings.transformations
         if not shares_something and not settings.pairs and settings.targets != TARGETS.default:
             raise InputError(
                 f"The images of a pair would share nothing: none of the targets {settings.targets} "

@@ -9,7 +9,7 @@ from stlkit.methods import METHODS
 from stlkit.networks.backbones import MODULE
 from stlkit.profiles import all_keywords, options_of
 from stlkit.settings import RETIRED, Settings
-from stlkit.transforms.pairs import OWN
+from stlkit.transforms.own import OWN
 
 
 def upgraded_facts(facts: dict[str, Any]) -> dict[str, Any]:
@@ -18,7 +18,19 @@ def upgraded_facts(facts: dict[str, Any]) -> dict[str, Any]:
         return facts
     # Format 1 has none of these. Format 2 knows its images by their resized pixels alone.
     facts = {"reading": {}, "classes": None, "given_size": None, "fingerprint": {}} | facts
+    facts["settings"] = _with_own_functions(facts["settings"])
     return facts | {"has_identities": False, "identity": _old_identity(facts)}
+
+
+def _with_own_functions(settings: dict[str, Any]) -> dict[str, Any]:
+    """A reader's function had a hash after its name, and STL's pairs shared it as a target."""
+    chain = [re.sub(":.*", OWN, link) for link in settings.get("transformations", ())]
+    own = [link for link in chain if link.endswith(OWN)]
+    if own:
+        settings = settings | {"transformations": chain}
+    if own and "code_layers" in settings:  # it is STL, or a subclass
+        settings["targets"] = [*settings["targets"], *own]
+    return settings
 
 
 def _old_identity(facts: dict[str, Any]) -> dict[str, Any]:
@@ -41,9 +53,6 @@ def stored_settings(values: dict[str, Any], path: Path) -> Settings:
     values = {
         name: tuple(each) if isinstance(each, list) else each for name, each in values.items()
     }
-    if "transformations" in values:  # a reader's function once had a hash after its name
-        chain = values["transformations"]
-        values["transformations"] = tuple(re.sub(":.*", OWN, link) for link in chain)
     if values["method"] not in METHODS:  # only its author's class knows its options
         return Settings(values)
     options = options_of(values["method"], values.get("base", "simclr"))

@@ -1,7 +1,7 @@
 """A trained model, with its settings and history, and `load_run`, which opens a stored one."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +32,7 @@ from stlkit.training.checkpoints import Checkpoint, read_checkpoint
 from stlkit.training.export import write_encoder
 from stlkit.training.folder import RunFolder
 from stlkit.training.stepper import build_model, load_weights, sample_features
+from stlkit.transforms.own import Kind, checked, plain_name, stored_name
 
 
 class Run:
@@ -233,6 +234,7 @@ def load_run(
     device: str | None = None,
     encoder: nn.Module | None = None,
     method: type[Method] | None = None,
+    transformations: Sequence[Kind] = (),
 ) -> Run:
     """Load a run. No file that this opens can run code.
 
@@ -244,9 +246,12 @@ def load_run(
         encoder: If the run was trained with a module of your own, one that is built like it. A
             copy of it gets the stored weights, and must then compute what the run's did.
         method: If the run was trained with a method of your own, its class.
+        transformations: The functions of your own that it was trained with, if `evaluate` is to
+            score them.
     """
     checkpoint = _find(source)
     settings = _with_encoder(_with_method(checkpoint.settings, method), encoder)
+    settings = _with_functions(settings, transformations)
     return checked_run(replace(checkpoint, settings=settings), choose_device(device))
 
 
@@ -305,3 +310,13 @@ def _with_encoder(settings: Settings, encoder: nn.Module | None) -> Settings:
         raise InputError(f"This run's encoder is {settings.encoder}. Leave encoder out.")
     own = encoder_option("").check("encoder", encoder)
     return settings.with_values(encoder=encoder_name(own)).with_objects({encoder_name(own): own})
+
+
+def _with_functions(settings: Settings, kinds: Sequence[Kind]) -> Settings:
+    chain = getattr(settings, "transformations", ())
+    for kind in map(checked, [kinds] if callable(kinds) else kinds):
+        if stored_name(kind) not in chain:
+            raise InputError(f"This run has no {plain_name(kind)}. Its transformations: {chain}.")
+        if callable(kind):
+            settings = settings.with_objects({stored_name(kind): kind})
+    return settings

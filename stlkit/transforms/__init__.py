@@ -1,6 +1,7 @@
 """Transformations in two halves: sample parameters, then apply them to a batch."""
 
-from stlkit.transforms.augmentation import STUDIED, Augmentation, OneOf
+from stlkit.transforms.augmentation import Augmentation, OneOf
+from stlkit.transforms.labels import relative_labels
 from stlkit.transforms.operations import (
     blur,
     brightness,
@@ -10,8 +11,9 @@ from stlkit.transforms.operations import (
     resized_crop,
     saturation,
 )
-from stlkit.transforms.pairs import TYPES, Pairs, check_transformation, sample_pairs
-from stlkit.transforms.sampling import relative_labels
+from stlkit.transforms.own import check_transformation
+from stlkit.transforms.pairs import Pairs, sample_pairs
+from stlkit.transforms.table import STUDIED, TYPES
 
 __all__ = [
     "STUDIED",

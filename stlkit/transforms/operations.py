@@ -215,3 +215,52 @@ def blur(pixels: Tensor, sigma: Tensor | float, kernel_size: int | None = None) 
 
 def default_kernel_size(size: int) -> int:
     return max(3, size // 10 | 1)
+
+
+def mirror(pixels: Tensor) -> Tensor:
+    return pixels.flip(3)
+
+
+def _require_square(pixels: Tensor) -> None:
+    if pixels.shape[2] != pixels.shape[3]:
+        raise InputError(f"Only square images can be turned; got shape {tuple(pixels.shape)}.")
+
+
+def quarter_turns(pixels: Tensor, turns: Tensor) -> Tensor:
+    """Anticlockwise, from 0 to 3 times."""
+    _require_square(pixels)
+    turns = turns.round()[:, None, None, None]
+    pixels = torch.where(turns % 2 == 1, pixels.rot90(1, (2, 3)), pixels)
+    return torch.where(turns >= 2, pixels.flip(2, 3), pixels).contiguous()
+
+
+def shift(pixels: Tensor, fraction: Tensor) -> Tensor:
+    """Down and to the right, by whole pixels. What leaves on one side comes back on the other."""
+    for axis in (2, 3):
+        side = pixels.shape[axis]
+        steps = (fraction * side).round().long()
+        origins = (torch.arange(side, device=pixels.device) - steps[:, None]) % side
+        origins = origins[:, None, :, None] if axis == 2 else origins[:, None, None, :]
+        pixels = pixels.gather(axis, origins.expand_as(pixels))
+    return pixels
+
+
+def rotate(pixels: Tensor, degrees: Tensor) -> Tensor:
+    """Anticlockwise, to the nearest pixel, with white corners."""
+    _require_square(pixels)
+    cos, sin, zero = degrees.deg2rad().cos(), degrees.deg2rad().sin(), torch.zeros_like(degrees)
+    matrices = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3)
+    grid = F.affine_grid(matrices, list(pixels.shape), align_corners=False)
+    return 1 - F.grid_sample(1 - pixels, grid, mode="nearest", align_corners=False)
+
+
+def erase(pixels: Tensor, box: Tensor) -> Tensor:
+    """Paint a box black. It is given as for `resized_crop`."""
+
+    def covered(start: Tensor, length: Tensor, side: int) -> Tensor:
+        centres = (torch.arange(side, device=pixels.device) + 0.5) / side
+        return (centres > start[:, None]) & (centres < (start + length)[:, None])
+
+    top, left, height, width = box.unbind(1)
+    rows, columns = covered(top, height, pixels.shape[2]), covered(left, width, pixels.shape[3])
+    return pixels.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0)

@@ -1,14 +1,15 @@
-"""The parameters of transformations: the paper's distributions, and the rivals' labels."""
+"""The parameters of transformations: the distributions from which they are drawn."""
 
 import math
-from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Generator, Tensor
 
 CROP_AREA = (0.2, 1.0)
+CROP_ASPECT = (3 / 4, 4 / 3)
 JITTER_FACTOR = (0.6, 1.4)
 JITTER_TURNS = (-0.1, 0.1)
+SHIFT = (-0.25, 0.25)
 _CROP_ATTEMPTS = 10
 
 
@@ -26,7 +27,7 @@ def crop_boxes(
     size: int,
     generator: Generator | None,
     areas: tuple[float, float] = CROP_AREA,
-    aspects: tuple[float, float] = (3 / 4, 4 / 3),
+    aspects: tuple[float, float] = CROP_ASPECT,
 ) -> Tensor:
     """Boxes of whole pixels, as fractions of the image, distributed as RandomResizedCrop's."""
     area = size**2 * uniform(areas, generator, count, _CROP_ATTEMPTS)
@@ -57,74 +58,25 @@ def flips(count: int, size: int, generator: Generator | None) -> Tensor:
     return coin(0.5, generator, count)
 
 
-def strengths(count: int, size: int, generator: Generator | None) -> Tensor:
-    """For a reader's own transformation, which is left out as often as the jitter is."""
-    return uniform((0, 1), generator, count) * coin(0.8, generator, count)
+def quarter_turns(count: int, size: int, generator: Generator | None) -> Tensor:
+    return torch.randint(1, 4, (count,), generator=generator).float()
+
+
+def shifts(count: int, size: int, generator: Generator | None) -> Tensor:
+    """Whole pixels, as fractions of the side."""
+    return (uniform(SHIFT, generator, count) * size).round() / size
+
+
+def far_hues(count: int, size: int, generator: Generator | None) -> Tensor:
+    sign = torch.where(coin(0.5, generator, count), 1, -1)
+    return sign * uniform((0.2, 0.5), generator, count)
 
 
 def blur_sigmas(count: int, size: int, generator: Generator | None) -> Tensor:
-    """Zero, for no blur, in half of the images."""
-    return uniform(blur_range(size), generator, count) * coin(0.5, generator, count)
+    return uniform(blur_range(size), generator, count)
 
 
 def blur_range(size: int) -> tuple[float, float]:
     """Below the paper's 96 px, the blur shrinks with the image."""
     scale = min(1, size / 96)
     return 0.1 * scale, 2 * scale
-
-
-WIDTHS = {"crop": 4, "jitter": 4, "grey": 1, "flip": 1, "blur": 1}
-Drawn = Mapping[str, Tensor]  # the transformations' parameters for one view
-
-
-def labels(draws: Drawn, targets: Sequence[str], size: int) -> dict[str, Tensor]:
-    """The label a of one view: for each target, a row for each image.
-
-    A crop is its centre's row and column, its height and its width, as fractions of the image.
-    The four jitter values run from -0.5 to 0.5, and are zero for no change. Grey and flip are
-    0 or 1, and blur is σ as a fraction of the largest.
-    """
-    found = {}
-    for name in targets:
-        rows = draws[name].float()
-        if name == "crop":
-            found[name] = torch.cat([rows[:, :2] + rows[:, 2:] / 2, rows[:, 2:]], dim=1)
-        elif name == "jitter":
-            found[name] = torch.cat([(rows[:, :3] - 1) / 0.8, rows[:, 3:4] / 0.2], dim=1)
-        else:
-            found[name] = rows[:, None] / (blur_range(size)[1] if name == "blur" else 1)
-    return found
-
-
-def relative_labels(
-    first: Drawn, second: Drawn, targets: Sequence[str], size: int
-) -> dict[str, Tensor]:
-    """The label δ = a₁ - a₂ of two views, which is zero if they were made alike.
-
-    Left and right are those of the first view, so its flip changes the sign of the crops' column
-    difference. The label of the flip itself is 1 if only one of the views is flipped.
-
-    Args:
-        first: The first views' draws, from `Augmentation.sample`.
-        second: The second views'.
-        targets: The links to label. Each gets a tensor with a row for each image.
-        size: The images' side in pixels.
-    """
-    before, after = labels(first, targets, size), labels(second, targets, size)
-    relative = {name: before[name] - after[name] for name in targets}
-    if "crop" in relative and "flip" in first:
-        relative["crop"][:, 1] *= 1 - 2 * first["flip"].float()
-    if "flip" in relative:
-        relative["flip"] = relative["flip"].abs()
-    return relative
-
-
-def unchanged(count: int) -> dict[str, Tensor]:
-    """The draws of clean images."""
-    return {
-        "crop": torch.tensor([0.0, 0, 1, 1]).repeat(count, 1),
-        "jitter": torch.tensor([1.0, 1, 1, 0, 0, 1, 2, 3]).repeat(count, 1),
-        "grey": torch.zeros(count, dtype=torch.bool),
-        "flip": torch.zeros(count, dtype=torch.bool),
-        "blur": torch.zeros(count),
-    }

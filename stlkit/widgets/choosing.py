@@ -16,7 +16,8 @@ from stlkit.data.pictures import CHOICES, SUFFIXES, Reading, Unreadable, from_by
 from stlkit.errors import InputError
 from stlkit.plots import WHOLE_PHOTOS, example_photos
 from stlkit.storage import explained
-from stlkit.transforms.pairs import Kind, intensity_range, plain_name
+from stlkit.transforms.own import Kind, plain_name
+from stlkit.transforms.table import look_up
 
 EXAMPLES = 6
 
@@ -55,7 +56,8 @@ def numbered(count: int) -> list[str]:
 
 
 def levels(name: Kind, count: int) -> Tensor:
-    return torch.linspace(*intensity_range(name), count)
+    low, high = look_up(name).bounds or (1, 1)
+    return torch.linspace(low, high, count)
 
 
 def describe(name: Kind, intensity: float) -> str:
@@ -63,9 +65,10 @@ def describe(name: Kind, intensity: float) -> str:
         return f"crop to {intensity:.0%}"
     if name == "hue":
         return f"hue {round(intensity, 3) + 0:+.3f}"
-    if name == plain_name(name):  # a built-in type, whose intensity is a factor
-        return f"{name} ×{intensity:.2f}"
-    return f"{plain_name(name)} {intensity:.2f}"
+    if not look_up(name).bounds:
+        return plain_name(name)
+    times = "×" if look_up(name).neutral == 1 else ""
+    return f"{plain_name(name)} {times}{intensity:.2f}"
 
 
 MOST_OFFERED = 64  # a page holds every view of every photograph that it offers

@@ -15,7 +15,9 @@ from stlkit.evaluation import EquivariantSpace
 from stlkit.plots import type_colours, umap_layout
 from stlkit.training import Run
 from stlkit.transforms import TYPES, sample_pairs
-from stlkit.transforms.pairs import Kind, Pairs, Types, checked_types, plain_name, transform
+from stlkit.transforms.own import Kind, plain_name
+from stlkit.transforms.pairs import Pairs, Types, checked_types
+from stlkit.transforms.table import look_up
 from stlkit.widgets.choosing import (
     company,
     describe,
@@ -47,7 +49,7 @@ def explorer(
         images: One or more that it was not trained on. Up to 64 can all be chosen, by their
             names; of a larger set, six varied ones. With fewer than 20, the map is made of the
             embedded photographs.
-        types: Names from ``transforms.TYPES``, or functions of your own.
+        types: Names of transformations, or functions of your own.
     """
     names, pictures, size = checked_types(types), Pictures(), run.settings.size
     count = max(points, 2 * _VOTERS)
@@ -62,7 +64,11 @@ def explorer(
     clean = shown.pixels
     # changed[type, level, image]
     changed = torch.stack(
-        [transform(n, clean, x.repeat(len(clean))) for n in names for x in levels(n, _LEVELS)]
+        [
+            look_up(n).at_strength(clean, x.repeat(len(clean)))
+            for n in names
+            for x in levels(n, _LEVELS)
+        ]
     ).unflatten(0, (len(names), _LEVELS))
     is_same = look_the_same(clean, changed)
     # A neighbour from the same photograph would say nothing about independence of the image.
@@ -195,7 +201,7 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
     changes = [(name, x) for name in names for x in _visible_levels(name, sources.pixels)]
     captions = [describe(name, level.item()) for name, level in changes]
     shown, views = (
-        torch.stack([transform(name, clean, x.repeat(len(clean))) for name, x in changes])
+        torch.stack([look_up(name).at_strength(clean, x.repeat(len(clean))) for name, x in changes])
         for clean in (sources.pixels, targets.pixels)
     )
     codes = torch.stack([run.encode_transformation(sources.pixels, view) for view in shown])
@@ -251,7 +257,10 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
 def _visible_levels(name: Kind, clean: Tensor) -> list[Tensor]:
     """Evenly spaced, without the mildest: a pair of equal images is an example of nothing."""
     spaced = list(levels(name, _EXAMPLE_LEVELS + 1))
-    sizes = [(transform(name, clean, x.repeat(len(clean))) - clean).abs().mean() for x in spaced]
+    sizes = [
+        (look_up(name).at_strength(clean, x.repeat(len(clean))) - clean).abs().mean()
+        for x in spaced
+    ]
     del spaced[int(torch.stack(sizes).argmin())]
     return spaced
 

@@ -91,8 +91,6 @@ def test_a_run_with_one_resumes_loads_without_it_and_notices_a_change(smoke, pho
     with pytest.raises(InputError, match="holds another run: the code of other"):
         smoke(out=tmp_path, **changed)
     assert run_folder("stl", "", "", 0, changed) != run_folder("stl", "", "", 0, keywords)
-    with pytest.raises(InputError, match="fade has none"):
-        smoke("equimod", transformations=["crop", fade])
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from stlkit.evaluation import (
     score_group_laws,
 )
 from stlkit.transforms import TYPES, Augmentation
-from stlkit.transforms.sampling import labels
+from stlkit.transforms.labels import labels
 
 
 class Oracle:

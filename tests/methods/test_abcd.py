@@ -146,7 +146,7 @@ def test_a_flat_folder_or_a_single_domain_is_refused(smoke, toys, method):
         ("abcd", {"trans_weight": 1}, "abcd has no use for trans_weight"),
         ("stl", {"negatives": "random"}, "stl has no use for negatives"),
         ("abcd", {"negatives": "batch"}, "Unknown negatives"),
-        ("abcd", {"transformations": ["jitter"]}, "Unknown transformation"),
+        ("abcd", {"transformations": ["jiter"]}, "Unknown transformation"),
         ("abcd", {"pretrained": True}, "no ImageNet weights"),
         ("abcd", {"preset": "imagenet100"}, "Unknown preset"),
         ("lord", {"preset": "code"}, "no presets"),

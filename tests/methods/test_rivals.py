@@ -11,7 +11,7 @@ from stlkit.methods.method import Batch
 from stlkit.profiles import choose_settings
 from stlkit.training.stepper import Stepper, build_model
 from stlkit.transforms import Augmentation
-from stlkit.transforms.sampling import labels, relative_labels, unchanged
+from stlkit.transforms.labels import labels, relative_labels, unchanged
 
 LABELLED = ["essl", "augself", "sen", "equimod", "sie"]
 BASES = ["byol", "simsiam", "barlow"]
@@ -167,7 +167,7 @@ def test_a_method_that_needs_labels_refuses_augmix(method, how):
         ("stl", {"base": "boyl"}, "Did you mean 'byol'"),
         ("byol", {"base": "simsiam"}, "byol has no use for base"),
         ("stl", {"base": "byol", "temperature": 1}, "no use for temperature"),
-        ("stl", {"targets": ["rotation"]}, "Unknown target"),
+        ("stl", {"targets": ["rotation"]}, "not among the transformations"),
         ("equimod", {"targets": ["blur"]}, "none of its targets"),
         ("stl", {"targets": ["blur"]}, "would share nothing"),
         ("simclr", {"trans_weight": 1}, "no use for trans_weight"),

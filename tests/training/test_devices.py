@@ -4,6 +4,7 @@ import pytest
 import torch
 from functorch.compile import make_boxed_func
 from helpers import model_for
+from released import darken
 from torch._dynamo.backends.common import aot_autograd
 
 from stlkit import devices
@@ -128,7 +129,9 @@ def test_the_scaler_skips_an_overflow_and_then_recovers(photos, monkeypatch, opt
     assert not torch.equal(stepper.model.phi.weight, start)
 
 
-def test_views_and_model_each_compile_to_one_graph(smoke, monkeypatch):
+@pytest.mark.parametrize("method", ["stl", "equimod"])
+def test_views_and_model_each_compile_to_one_graph(smoke, monkeypatch, method):
+    chain = ["crop", "jitter", "grey", "flip", "rot90", "vertical_flip", "shift", "erase", darken]
     graphs, real = [], torch.compile
 
     def counting(graph, _):
@@ -136,10 +139,10 @@ def test_views_and_model_each_compile_to_one_graph(smoke, monkeypatch):
         return graph.forward
 
     monkeypatch.setattr(torch, "compile", lambda f, **_: real(f, backend=counting, fullgraph=True))
-    compiled = smoke(compile=True, steps=4)
+    compiled = smoke(method, transformations=chain, compile=True, steps=4)
     assert len(graphs) == 2
     assert compiled.history["loss"].tolist() == pytest.approx(
-        smoke(steps=4).history["loss"], rel=1e-4
+        smoke(method, transformations=chain, steps=4).history["loss"], rel=1e-4
     )
 
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import few_toys, model_for
+from helpers import LABELLED_LINKS, few_toys, model_for
+from released import darken
 from second_device import DEVICE, second_device
 
 import stlkit
@@ -14,6 +15,7 @@ from stlkit import evaluation, transforms
 from stlkit.methods import METHODS
 from stlkit.results import load_records
 from stlkit.training.stepper import Stepper
+from stlkit.transforms.table import TRANSFORMATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:for .*copying from a non-meta")
 
@@ -68,9 +70,10 @@ def test_a_readers_module_is_scored_there(toys, waits):
         ("abcd", {"preset": "partial"}),
         ("stl", {"base": "byol"}),
         ("essl", {"targets": ["crop", "rotation"]}),
-        ("abcd", {"transformations": [*transforms.STUDIED, "simsiam"]}),
+        *((m, {"transformations": [*TRANSFORMATIONS, darken]}) for m in ("abcd", "stl")),
+        ("equimod", {"transformations": [*LABELLED_LINKS, darken]}),
     ],
-    ids=str,
+    ids=lambda value: str(value)[:60],
 )
 def test_a_step_has_the_cpus_loss_and_never_waits(toys, waits, method, overrides):
     def stepper_on(device):

@@ -69,7 +69,7 @@ def test_the_simsiam_chain_is_torchvisions_with_its_own_chances(photos):
     assert shares.tolist() == pytest.approx([0.3, 0.5, 0.2, 0.2], abs=0.03)
 
 
-@pytest.mark.parametrize("names", [["contrast"], [], ["blur", "blur"]])
+@pytest.mark.parametrize("names", [["contrasts"], [], ["blur", "blur"]])
 def test_bad_names_are_refused(names):
     with pytest.raises(InputError, match="low_contrast|each once"):
         OneOf(names)

@@ -11,7 +11,7 @@ from torchvision.transforms.v2 import functional as TF
 
 from stlkit import transforms
 from stlkit.errors import InputError
-from stlkit.transforms import Augmentation, augmentation, operations
+from stlkit.transforms import Augmentation, augmentation, operations, table
 
 ADJUST = [TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation, TF.adjust_hue]
 
@@ -88,7 +88,7 @@ def test_the_whole_chain(both_paths, size, kernel, count):
     assert views.min() >= 0 and views.max() <= 1
 
 
-@pytest.mark.parametrize("names", [[name] for name in augmentation.TRANSFORMATIONS] + [None])
+@pytest.mark.parametrize("names", [[name] for name in table.TRANSFORMATIONS] + [None])
 def test_draws_replay_exactly_in_any_company_and_leave_the_input_alone(names):
     chain = Augmentation(names) if names else Augmentation()
     pixels, other, draws = hard_images(32), hard_images(32), chain.sample(32, 24)
