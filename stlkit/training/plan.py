@@ -90,6 +90,7 @@ def make_plan(
     if any(each != mine for each in processes.from_all(mine)):
         raise InputError("The processes have different data or settings. Give all the same ones.")
     try_out(settings.as_given("encoder"), settings.size)
+    build_model(settings, data, prepared=False)  # what cannot be built leaves no folder behind
     return Plan(settings, source, given, images, data, held_out, frozen)
 
 
