@@ -10,7 +10,8 @@ from released import darken
 import stlkit
 from stlkit.audit import evaluate
 from stlkit.errors import InputError
-from stlkit.evaluation import transformation_codes
+from stlkit.evaluation import EquivariantSpace, transformation_codes
+from stlkit.evaluation.equivariance import reciprocal_rank
 from stlkit.evaluation.summary import method_scores
 from stlkit.profiles import choose_settings
 from stlkit.training.migrations import upgraded_facts
@@ -131,3 +132,22 @@ def test_evaluate_scores_every_type_or_says_how_to(smoke, photos, tmp_path):
     assert evaluate(loaded, images).loc[:, "crop strength":].equals(scores)
     with pytest.raises(InputError, match="has no darken"):
         stlkit.load_run("stl", transformations=[darken])
+
+
+def test_an_exact_phi_ranks_the_true_turn_first_and_an_idle_one_does_not(photos):
+    def all_turns(features):
+        pictures = features.view(-1, 3, 32, 32)
+        return torch.stack([pictures.rot90(k, (2, 3)).flatten(1) for k in range(4)], dim=1)
+
+    def code(before, after):
+        return (all_turns(before) - after[:, None]).norm(dim=2).argmin(1)[:, None].float()
+
+    def turn(code, features):
+        return all_turns(features)[range(len(code)), code[:, 0].long()]
+
+    def rank(move):
+        space = EquivariantSpace(lambda x: x.flatten(1), photos[:8], code=code, move=move)
+        return reciprocal_rank(space, photos[::100], "rot90")
+
+    assert rank(turn) == 1
+    assert rank(lambda code, features: features) == pytest.approx((1 + 1 / 2 + 1 / 3 + 1 / 4) / 4)
