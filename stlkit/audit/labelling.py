@@ -53,8 +53,8 @@ def label(
     cells = _typed_cells(source, parts, column, reading)
     if not cells.count():
         raise InputError(
-            f"No picture of {parts[0].name} has a {column!r} to copy. Pass a --table in which that "
-            f"column is filled in for one domain.\n{verdict}"
+            f"No picture of {parts[0].name} has a value for {column!r}. Pass a --table in which "
+            f"that column is filled in for one domain.\n{verdict}"
         )
     decimal_mark, references = parts[0].decimal_mark, cells.count()
     first = 0  # of the rows to write

@@ -18,7 +18,7 @@ from stlkit.data.images import (
     numbered_labels,
     with_domains,
 )
-from stlkit.errors import InputError, unknown
+from stlkit.errors import InputError
 from stlkit.evaluation.disentanglement import round_trip
 from stlkit.evaluation.features import Encoder, features_of
 from stlkit.evaluation.retrieval import ContentCodes
@@ -151,7 +151,7 @@ def check_features(
     columns = () if parts[0].factors is None else parts[0].factors.columns
     doubt = _doubt(scores["round trip"], len(set(domains[kinds >= 0])))
     if len(columns) and column not in columns:  # it may be misspelt
-        return scores, f"{unknown('column', column, columns)}\n{doubt}"
+        return scores, f"The table has no column {column!r}, only {list(columns)}. {doubt}"
     return scores, doubt
 
 

@@ -60,7 +60,7 @@ def test_the_round_trip_needs_no_column_of_labels(factors, capsys):
     assert scores.loc["model", "round trip"] == 1 and scores["right"].isna().all()
     said = capsys.readouterr().out
     assert "Labelling two domains" in said
-    assert ("Did you mean 'signs'" in said) == (factors is not None and "signs" in factors)
+    assert ("only ['signs']" in said) == (factors is not None and "signs" in factors)
 
 
 def test_a_domain_answers_only_where_it_could_be_right_and_could_be_wrong(capsys):
