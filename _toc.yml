@@ -29,10 +29,11 @@ parts:
       - file: notebooks/16_true_groups
       - file: notebooks/17_group_action
       - file: notebooks/18_scale
-  - caption: Two real jobs
+  - caption: Three real jobs
     chapters:
       - file: notebooks/19_label_one
       - file: notebooks/20_equivariance_error
+      - file: notebooks/21_what_to_ignore
   - caption: Findings
     chapters:
       - file: book/closing

@@ -107,6 +107,8 @@ def test_own_code(trucks):
     assert not encoder[0].weight.equal(before)
     assert isinstance(names["run"].model, names["Mine"])
     assert names["run"].settings.temperature == 0.1
+    assert isinstance(names["shifted"].model.phi, names["Shift"])
+    assert list(names["table"]["model"].unique()) == ["STL", "shifted", "shipped"]
 
 
 def test_every_page_with_examples_has_a_test():

@@ -74,7 +74,7 @@ def test_an_interrupted_chapter_never_exports_the_last_runs_model(execute, photo
     exported = sorted(tmp_path.glob("runs/*/encoder.safetensors"))
     assert len(exported) == 2
 
-    drawing = next(cell for cell in cells if "last_execution_succeeded" in cell)
+    drawing = next(cell for cell in cells if "last_execution_result" in cell)
     assert execute("def vignette(images, strength)")[1] == "SyntaxError"
     assert all(execute(cell)[1] for cell in cells[cells.index(drawing) : training + 2])
     assert execute("export(run, folder)")[1]
@@ -84,6 +84,7 @@ def test_an_interrupted_chapter_never_exports_the_last_runs_model(execute, photo
     )
     assert "no effect" not in text
     assert execute(cells[training], interrupt_at="%|")[1] == "KeyboardInterrupt"
+    assert execute(drawing)[1] is None  # an interruption is no fault of the reader's function
     errors = {cell: execute(cell)[1] for cell in cells[training + 1 : classes + 1]}
     assert all(error for cell, error in errors.items() if "export(run" in cell or "probe(" in cell)
     assert len(list(tmp_path.glob("runs/stl-*"))) == 2
