@@ -309,6 +309,7 @@ EXPERIMENTS |= {
         printing.results,
         ("toys", "cifar10"),
         select=_to_choose_on,
+        keywords=lambda job, model: {} if job.profile in EMBEDDED else {"steps": 1000},
     ),
     "gpu-stl": _on_a_gpu(SIMCLR, STL, UNTRAINED),
     "gpu-stl-seeds": _on_a_gpu(*seeded(SIMCLR, STL, seeds=[1]), *seeded(SIMCLR, STL, seeds=[2])),

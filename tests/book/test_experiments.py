@@ -205,7 +205,7 @@ def test_every_model_at_colab_fits_a_t4_and_a_sitting(tmp_path):
             settings = job.settings(model)
             assert settings.steps is None or settings.steps <= 1.1 * 20_000, name
             assert settings.steps is not None or name.count("abcd"), name
-            if not settings.encoder.startswith("timm:"):  # these take no step
+            if settings.steps != 0:  # a frozen network takes no step
                 seen[model.label, settings.size] = settings
     assert {(s.encoder, s.size) for s in seen.values() if s.size > 64} == {("resnet18", 96)}
     heaviest = [("STL on BYOL", 96), ("STL, sharp", 96), ("ABCD", 64), ("LORD", 64)]
