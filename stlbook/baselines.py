@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision.transforms import v2
 
+from stlkit.losses.stl import Hypernetwork
 from stlkit.methods.method import Batch, Method
 from stlkit.methods.stl import STL
 from stlkit.networks.encoders import MEAN, STD, FeatureEncoder
-from stlkit.stl_loss import Hypernetwork
 from stlkit.transforms import sampling
 from stlkit.transforms.operations import default_kernel_size
 

@@ -9,12 +9,12 @@ from IPython.display import display
 from stlbook import experiments, ledger
 from stlbook.experiments import EXPERIMENTS
 from stlbook.tables import ROWS, as_in_the_paper, common_sets, keep_sets, printed_study, study_of
-from stlkit.console import counted
 from stlkit.data.catalogue import locate, source_name
 from stlkit.errors import InputError
 from stlkit.results import records_in
 from stlkit.results.paired import Records
-from stlkit.storage import RESULTS
+from stlkit.support.console import counted
+from stlkit.support.storage import RECORDS
 
 __all__ = ["Evidence", "Found", "printed_study", "show_verdicts", "study_of"]
 
@@ -133,9 +133,7 @@ class Evidence:
             found.extend(yours if every_set else self._one_group(yours))
             found.is_yours = bool(found) and len(found.among(need)) == len(need)
         if not found.is_yours:
-            book = [
-                r for r in fitting(RESULTS / "records", ours or name) if on in r["data"]["name"]
-            ]
+            book = [r for r in fitting(RECORDS, ours or name) if on in r["data"]["name"]]
             found = Found(book if every_set else sorted(_groups(book).values(), key=len)[-1])
         if say or found.is_yours:
             self._say(found, name if found.is_yours else ours or name)

@@ -12,10 +12,10 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 
 from stlkit.chapter.parameters import assignments
-from stlkit.console import duration, note
 from stlkit.data.catalogue import locate
 from stlkit.errors import InputError, TrainingError
-from stlkit.storage import atomic_write
+from stlkit.support.console import duration, note
+from stlkit.support.storage import atomic_write
 
 PACKAGES = [Path(__file__).parents[1] / name for name in ("stlkit", "stlbook")]
 _WIDGET = "application/vnd.jupyter.widget-view+json"

@@ -13,12 +13,12 @@ from typing import Any
 
 from stlbook.experiments.stl_tables import PRETRAINING_COPY, TRANSFER_COPIES
 from stlbook.recording import new_record, save_record
-from stlkit import devices
-from stlkit.console import duration, note
 from stlkit.data.catalogue import ARCHIVE_SUFFIXES
 from stlkit.errors import InputError, TrainingError
 from stlkit.results import read_record
-from stlkit.storage import data_folder
+from stlkit.support import devices
+from stlkit.support.console import duration, note
+from stlkit.support.storage import data_folder
 
 # In the order of their value.
 ITEMS = [

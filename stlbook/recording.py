@@ -9,7 +9,7 @@ from typing import Any
 
 from stlkit import __version__
 from stlkit.results import FORMAT
-from stlkit.storage import RESULTS, Output
+from stlkit.support.storage import INSTALLED, Output
 from stlkit.training import Run
 from stlkit.training.checkpoints import write_checkpoint
 
@@ -68,7 +68,7 @@ def save_compact(run: Run, folder: Path) -> Path:
 
 def _commit() -> str | None:
     """The checkout's commit, marked if the code differs from it; None outside a checkout."""
-    root = RESULTS.parents[1]
+    root = INSTALLED
     if not (root / ".git").exists():
         return None
     try:

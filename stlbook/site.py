@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from stlkit.console import note
 from stlkit.errors import InputError, TrainingError, unknown
-from stlkit.storage import atomic_write, cache_folder
+from stlkit.support.console import note
+from stlkit.support.storage import atomic_write, cache_folder
 
 _MATHJAX = "mathjax@3.2.2"
 _MATHJAX_FILE = "tex-svg-full.js"  # one file, which needs neither fonts nor a network

@@ -22,13 +22,13 @@ from stlbook.experiments.experiment import Job
 from stlbook.experiments.runner import describe_data, require_same
 from stlbook.recording import new_record, rounded, save_record
 from stlbook.tables import paper_set
-from stlkit import devices
-from stlkit.console import note, progress_bar
 from stlkit.data import Images, load_images
 from stlkit.data.images import resized, summarise
 from stlkit.errors import InputError, TrainingError
 from stlkit.profiles import choose_settings
 from stlkit.results import paper_table, read_record
+from stlkit.support import devices
+from stlkit.support.console import note, progress_bar
 from stlkit.training.cpu import Conv3x3, keeping_freed_memory
 from stlkit.training.plan import fit_images, fit_settings
 from stlkit.training.stepper import Stepper, build_model

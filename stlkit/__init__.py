@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from stlkit.audit.reporting import equivariance_error
     from stlkit.data import Images, domain_batches, load_images
     from stlkit.evaluation import knn_probe, linear_probe
+    from stlkit.losses.stl import STLLoss
     from stlkit.methods import Method
     from stlkit.methods.method import Batch
     from stlkit.report import equivariance_report
-    from stlkit.stl_loss import STLLoss
     from stlkit.training import Run, load_run, train
     from stlkit.transforms.augmentation import aligned_views
 
@@ -27,7 +27,7 @@ _HOMES = {
     "aligned_views": "transforms.augmentation",
     "Method": "methods",
     "Batch": "methods.method",
-    "STLLoss": "stl_loss",
+    "STLLoss": "losses.stl",
     "Run": "training",
     "load_run": "training",
     "train": "training",

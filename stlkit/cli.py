@@ -13,7 +13,7 @@ from stlkit.chapter.first_cell import share_cores
 from stlkit.chapter.parameters import parse_value
 from stlkit.data.catalogue import locate, source_name
 from stlkit.errors import InputError, TrainingError
-from stlkit.settings import PROFILES
+from stlkit.support.settings import PROFILES
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -145,7 +145,7 @@ def _link(options: argparse.Namespace) -> None:
 
 
 def _train(options: argparse.Namespace) -> None:
-    from stlkit.console import note
+    from stlkit.support.console import note
     from stlkit.training import train
 
     flags = ("profile", "steps", "seed", "preset", "hold_out", "max_minutes", "out")
@@ -169,7 +169,7 @@ def _keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 def _evaluate(options: argparse.Namespace) -> None:
     from stlkit.audit import evaluate
-    from stlkit.console import note
+    from stlkit.support.console import note
 
     table = evaluate(options.model, options.data, out=options.out, **_keywords(options))
     table = table.T if len(options.model) == 1 else table
@@ -178,7 +178,7 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 def _embed(options: argparse.Namespace) -> None:
     from stlkit.audit import embed
-    from stlkit.console import note
+    from stlkit.support.console import note
 
     path = embed(
         options.model, options.data, options.out, split=options.split, **_keywords(options)
@@ -195,7 +195,7 @@ def _label(options: argparse.Namespace) -> None:
 
 def _report(options: argparse.Namespace) -> None:
     from stlkit.audit import report
-    from stlkit.console import note
+    from stlkit.support.console import note
 
     report(options.model, options.data, options.out, types=options.types, **_keywords(options))
     note(f"The report is at {options.out}")

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.losses import domain_info_nce, info_nce
-from stlkit.stl_loss import partner
+from stlkit.losses.stl import partner
 
 __all__ = ["check_abcd_loss", "check_info_nce", "check_predictions"]
 

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from typing import Any
 
-from stlkit.console import warn
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS, Method, class_of, name_of
 from stlkit.methods.bases import BASES
 from stlkit.methods.method import TARGETS
 from stlkit.methods.presets import check_presets, preset_options
 from stlkit.networks.backbones import check_pretrained, encoder_name
-from stlkit.settings import (
+from stlkit.support.console import warn
+from stlkit.support.settings import (
     LOOP_OPTIONS,
     PROFILES,
     Option,

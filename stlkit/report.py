@@ -13,13 +13,13 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlkit.console import progress_bar, warn
 from stlkit.data import Images
 from stlkit.data.images import float_batches
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, device_of, features_of
 from stlkit.evaluation.layers import LEAST_IMAGES, PIXELS, Layers
 from stlkit.evaluation.places import find_grids
+from stlkit.support.console import progress_bar, warn
 from stlkit.transforms import TYPES, sample_pairs
 from stlkit.transforms.own import plain_name
 from stlkit.transforms.pairs import Types, checked_types

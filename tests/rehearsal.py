@@ -19,7 +19,7 @@ def _rehearse():
     sys.path.append(str(Path(os.environ["PYTHONSTARTUP"]).parent))
     import second_device
 
-    from stlkit import devices
+    from stlkit.support import devices
 
     def refuse_training(optimizer, *_):
         weights = optimizer.param_groups[0]["params"]

@@ -19,7 +19,7 @@ from stlkit import chapter
 from stlkit.chapter import colab, set_up
 from stlkit.cli import main
 from stlkit.errors import InputError
-from stlkit.storage import downloads_folder
+from stlkit.support.storage import downloads_folder
 
 ADDRESS = "https://github.com/OWNER/NAME"
 # It stands in for Colab's own module, which Colab imports before any cell runs.

@@ -1,6 +1,7 @@
 """The Python examples of the README and the manual run, page by page, at the smallest size."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -67,11 +68,13 @@ def readers_folder(tmp_path, monkeypatch, trucks):
     monkeypatch.setattr(timm, "create_model", with_random_weights)
 
 
-def test_readme():
+def test_readme(monkeypatch):
+    monkeypatch.setattr(stlkit, "compare", partial(stlkit.compare, profile="smoke", steps=2))
     names = run_page("README.md", model=nn.Conv2d(3, 4, 3, padding=1))
     filled, errors = names["filled"], names["errors"].set_index("transformation")["error"]
     assert list(filled) == ["path", "sign", "confidence", "given"]
     assert filled["given"].sum() == POSES and filled["sign"].count() == OBJECTS * POSES
+    assert list(names["table"]["model"].unique()) == ["all", "keep colour", "ImageNet"]
     assert errors["shift"] < 0.01 < errors["rot90"]
     assert_close(stlkit.load_run("runs/stl").encode(names["images"]), names["features"])
 

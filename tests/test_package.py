@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,10 +14,20 @@ import stlkit
 from stlkit.chapter.first_cell import SHORT_WAITS
 from stlkit.evaluation import score_codes, transformation_codes
 from stlkit.results import load_records
-from stlkit.storage import SHIPPED_WEIGHTS
+from stlkit.support.storage import SHIPPED_WEIGHTS
 
 # The library, in the order in which its parts may import one another.
-LAYERS = ["losses", "networks", "stl_loss", "data", "transforms", "methods", "profiles", "training"]
+LAYERS = [
+    "errors",
+    "support",
+    "networks",
+    "losses",
+    "data",
+    "transforms",
+    "methods",
+    "profiles",
+    "training",
+]
 LAYERS += ["evaluation", "plots", "report", "results", "widgets", "audit", "exercises", "chapter"]
 OUTSIDE = {"cli", "__main__", "__init__"}
 
@@ -41,8 +52,17 @@ def test_imports_point_one_way(root):
     assert set(LAYERS) <= parts.keys() and "training" in parts["evaluation"]
     for part in parts.keys() - OUTSIDE:
         assert not parts[part] & {*OUTSIDE, "stlbook"}, part
-        later = LAYERS[LAYERS.index(part) + 1 :] if part in LAYERS else LAYERS
-        assert not parts[part] & set(later), part
+        assert not parts[part] & set(LAYERS[LAYERS.index(part) + 1 :]), part
+
+
+def test_the_architecture_page_lists_the_parts_in_that_order_and_only_real_files(root):
+    page = (root / "book" / "architecture.md").read_text("utf-8")
+    layout = page[page.index("| In `stlkit/` | Its job") : page.index("| In `stlbook/`")]
+    firsts = re.findall(r"^\| (.*?) \|", layout, re.M)[1:]
+    assert re.findall(r"`(\w+)", "".join(firsts)) == [*LAYERS, "cli"]
+    for name in re.findall(r"`([\w/]+\.py)`", page):
+        homes = ("stlkit", "stlbook", "tests")
+        assert any(any((root / home).rglob(name)) for home in homes), name
 
 
 def test_the_loss_alone_loads_few_modules():

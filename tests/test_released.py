@@ -18,7 +18,7 @@ from conftest import ROOT
 import stlkit
 from stlkit.errors import InputError
 from stlkit.profiles import choose_settings
-from stlkit.settings import RETIRED
+from stlkit.support.settings import RETIRED
 from stlkit.training.checkpoints import read_checkpoint, write_checkpoint
 
 

@@ -27,7 +27,7 @@ from stlkit.evaluation.features import features_of
 from stlkit.evaluation.labels import check_features
 from stlkit.evaluation.retrieval import periods_in
 from stlkit.methods import recipes
-from stlkit.settings import values_at
+from stlkit.support.settings import values_at
 from stlkit.training import Run
 from stlkit.transforms import STUDIED
 

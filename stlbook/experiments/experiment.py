@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from stlbook.recording import rounded
-from stlkit import processes
 from stlkit.data import Images, load_images, load_train_and_test
 from stlkit.data.boxes import scenes_name
 from stlkit.data.catalogue import locate, source_name
@@ -17,7 +16,8 @@ from stlkit.data.images import hold_out
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS
 from stlkit.profiles import choose_settings, keywords_of
-from stlkit.settings import MANNER, Settings
+from stlkit.support import processes
+from stlkit.support.settings import MANNER, Settings
 from stlkit.training import Run
 
 Record = dict[str, Any]

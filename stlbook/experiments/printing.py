@@ -5,8 +5,8 @@ import pandas as pd
 from stlbook import ledger
 from stlbook.experiments.experiment import Job, Record
 from stlbook.tables import ROWS, as_in_the_paper, keep_sets
-from stlkit.console import note
 from stlkit.results import over_seeds, scores_table, transfer_table
+from stlkit.support.console import note
 
 # The parts of a record that make a table, and the columns that name its rows.
 _PARTS = {

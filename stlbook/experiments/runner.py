@@ -12,15 +12,15 @@ from filelock import Timeout
 
 from stlbook.experiments.experiment import LEAST_EFFORT, Job, Model, Record, Score, Subject
 from stlbook.recording import new_record, rounded, save_compact, save_record
-from stlkit import devices, processes
-from stlkit.console import duration, note
 from stlkit.data import Images
 from stlkit.data.images import summarise
 from stlkit.errors import InputError, TrainingError
 from stlkit.methods.lord import on_frozen_code
 from stlkit.results import read_record
-from stlkit.settings import Settings, differences
-from stlkit.storage import locked
+from stlkit.support import devices, processes
+from stlkit.support.console import duration, note
+from stlkit.support.settings import Settings, differences
+from stlkit.support.storage import locked
 from stlkit.training import Run, loop, train
 from stlkit.training.folder import RunFolder
 from stlkit.training.migrations import stored_settings

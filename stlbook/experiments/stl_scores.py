@@ -13,9 +13,8 @@ from torch.nn import functional as F
 from stlbook.experiments.experiment import Job, Metrics, Score, Subject, with_periods
 from stlbook.experiments.runner import ending
 from stlbook.recording import rounded, save_compact
-from stlkit import evaluation, processes
+from stlkit import evaluation
 from stlkit.audit.reporting import equivariance_error
-from stlkit.console import warn
 from stlkit.data import Images, Task, load_scenes, load_task
 from stlkit.data.catalogue import source_name
 from stlkit.data.factors import periods_of
@@ -27,9 +26,11 @@ from stlkit.evaluation.codes import fit_mlp
 from stlkit.evaluation.layers import Layers, evenly
 from stlkit.evaluation.probes import sweep_penalties
 from stlkit.evaluation.summary import probe_answers
+from stlkit.losses.stl import partner
 from stlkit.report import layer_table
 from stlkit.results.paired import packed
-from stlkit.stl_loss import partner
+from stlkit.support import processes
+from stlkit.support.console import warn
 from stlkit.training import Run, load_run
 from stlkit.transforms.labels import unchanged
 

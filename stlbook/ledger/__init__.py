@@ -14,7 +14,7 @@ from stlbook.ledger.rule import VERDICTS, Row, Section
 from stlkit.errors import unknown
 from stlkit.results import records_in
 from stlkit.results.paired import Records
-from stlkit.storage import RESULTS
+from stlkit.support.storage import RECORDS
 
 PAPERS = {"STL": stl.SECTIONS, "ABCD": abcd.SECTIONS}
 Link = Callable[[Row], str]  # the HTML of a link to the chapter that shows the row, or ""
@@ -48,7 +48,7 @@ def judged_by(experiment: str, records: Records) -> list[Row]:
 
 @cache
 def rows_of(paper: str) -> list[Row]:
-    records = records_in(RESULTS / "records")
+    records = records_in(RECORDS)
     return [row for source in PAPERS[paper] for row in judged(paper, source, records)]
 
 

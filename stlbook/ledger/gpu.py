@@ -17,7 +17,7 @@ from stlbook.ledger.rule import (
     sets_to_judge,
 )
 from stlkit.results import paper_table, records_in, scores_table
-from stlkit.storage import RESULTS
+from stlkit.support.storage import RECORDS
 
 Record = dict[str, Any]
 _RECIPE_STEPS = 82_000
@@ -25,9 +25,7 @@ _RECIPE_STEPS = 82_000
 
 def rows(folder: str | None = None) -> list[Row]:
     """From the reader's own records if they have any from a GPU, and otherwise from ours."""
-    records = (folder and _from_a_gpu(Path(folder).expanduser())) or _from_a_gpu(
-        RESULTS / "records"
-    )
+    records = (folder and _from_a_gpu(Path(folder).expanduser())) or _from_a_gpu(RECORDS)
     found = []
     for record in records:
         if record["experiment"] == "stl-1" and record["metrics"]:

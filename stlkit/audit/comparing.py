@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from stlkit.audit.models import open_model, reading_for
-from stlkit.console import counted, duration, note, progress_bar
 from stlkit.data.described import TABLE_CHOICES, described
 from stlkit.data.pictures import CHOICES
 from stlkit.errors import InputError, TrainingError, unknown
@@ -19,6 +18,7 @@ from stlkit.evaluation.held_out import Parts, View, parts_to_compare_on
 from stlkit.evaluation.summary import method_scores, probe_answers
 from stlkit.profiles import choose_settings
 from stlkit.results.paired import gap_and_error
+from stlkit.support.console import counted, duration, note, progress_bar
 from stlkit.training import Run, train
 from stlkit.training.trainer import seconds_left
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from stlkit.audit.models import Model, open_model, reading_for
-from stlkit.console import counted, note
 from stlkit.data import Images
 from stlkit.data.described import Described, described
 from stlkit.data.images import MissingSplit
@@ -20,6 +19,7 @@ from stlkit.data.pictures import Reading
 from stlkit.data.writing import LABELS, write_labels
 from stlkit.errors import InputError
 from stlkit.evaluation import labels
+from stlkit.support.console import counted, note
 
 
 def label(

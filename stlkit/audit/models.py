@@ -4,14 +4,14 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from stlkit.console import warn
 from stlkit.data.described import TABLE_CHOICES
 from stlkit.data.images import Summary
 from stlkit.data.pictures import CHOICES, Reading
-from stlkit.devices import choose_device
 from stlkit.errors import InputError, unknown
 from stlkit.networks.backbones import TIMM, timm_input_size, try_out
 from stlkit.profiles import choose_settings
+from stlkit.support.console import warn
+from stlkit.support.devices import choose_device
 from stlkit.training import Run, load_run
 from stlkit.training.checkpoints import Checkpoint
 

@@ -62,7 +62,7 @@ def report_page(table: pd.DataFrame, **facts: Any) -> str:
     if depths:
         facts["figure"] = as_output(depth_figure(table), "")["obj"]["image/png"]
         facts["controls"] = {n: table[f"{n}, control"].quantile(0.95) for n in ("strength", "type")}
-    source = files("stlkit").joinpath("report.html").read_text(encoding="utf-8")
+    source = files("stlkit.audit").joinpath("page.html").read_text(encoding="utf-8")
     return Template(source, autoescape=True).render(
         verdicts=verdicts,
         summary=pd.DataFrame(depths).fillna("no test"),

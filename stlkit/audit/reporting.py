@@ -11,12 +11,10 @@ import pandas as pd
 from torch import Tensor, nn
 
 from stlkit.audit.models import by_name, open_model, reading_for
-from stlkit.console import progress_bar, warn
 from stlkit.data import Images
 from stlkit.data.described import described
 from stlkit.data.images import float_batches, some
 from stlkit.data.load import load_as
-from stlkit.devices import choose_device
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder
 from stlkit.evaluation.layer_errors import error_table, has_effect
@@ -24,7 +22,9 @@ from stlkit.evaluation.layers import PIXELS, Layers, evenly
 from stlkit.evaluation.movements import MOVEMENTS, changes_of, has_strength
 from stlkit.networks.backbones import TIMM
 from stlkit.report import layer_table
-from stlkit.storage import Output
+from stlkit.support.console import progress_bar, warn
+from stlkit.support.devices import choose_device
+from stlkit.support.storage import Output
 from stlkit.training.cpu import keeping_freed_memory
 from stlkit.transforms import TYPES, operations
 

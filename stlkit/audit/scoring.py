@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from stlkit.audit.models import Model, by_name, control_of, open_model, reading_for
-from stlkit.console import note, progress_bar
 from stlkit.data import Images
 from stlkit.data.described import described
 from stlkit.errors import InputError
 from stlkit.evaluation.held_out import shared_parts
 from stlkit.evaluation.summary import method_scores, probe_scores
 from stlkit.methods import METHODS
-from stlkit.storage import Output
+from stlkit.support.console import note, progress_bar
+from stlkit.support.storage import Output
 from stlkit.training import Run
 
 _SCORES_FORMAT = 1

@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from stlkit.chapter.given import GivenRun, find_run, note_source
     from stlkit.chapter.parameters import begin
     from stlkit.chapter.training import announce, run_folder
-    from stlkit.devices import choose_device
+    from stlkit.support.devices import choose_device
 
 # Names resolve on first use, because `set_up` must run before torch is imported.
 _HOMES = {
     "set_up": "stlkit.chapter.first_cell",
     "begin": "stlkit.chapter.parameters",
-    "choose_device": "stlkit.devices",
+    "choose_device": "stlkit.support.devices",
     "run_folder": "stlkit.chapter.training",
     "announce": "stlkit.chapter.training",
     "note_source": "stlkit.chapter.given",

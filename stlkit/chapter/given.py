@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from stlkit.chapter.colab import on_colab, on_drive
-from stlkit.console import note
 from stlkit.data import Images, Task, load_task
 from stlkit.data.catalogue import locate
 from stlkit.data.described import TABLE_CHOICES, described
 from stlkit.data.pictures import CHOICES
 from stlkit.errors import InputError
 from stlkit.evaluation.held_out import seen_by, shared_parts, unseen
-from stlkit.storage import SHIPPED_WEIGHTS, atomic_write, check_format
+from stlkit.support.console import note
+from stlkit.support.storage import SHIPPED_WEIGHTS, atomic_write, check_format
 from stlkit.training import Run, load_run
 from stlkit.widgets.choosing import open_photographs
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from stlkit.errors import InputError, unknown
-from stlkit.settings import PROFILES
+from stlkit.support.settings import PROFILES
 
 _INJECTED = "# Parameters"  # the first line of the cell that papermill adds
 _KINDS = {
@@ -28,8 +28,8 @@ def begin(namespace: dict[str, Any], **kinds: type) -> None:
         namespace: The notebook's ``globals()``.
         **kinds: The type of each parameter besides ``profile`` and ``seed``.
     """
-    from stlkit.devices import choose_device
     from stlkit.plots import use_style
+    from stlkit.support.devices import choose_device
 
     kinds = {"profile": str, "seed": int} | kinds
     for cell in namespace.get("In", ()):

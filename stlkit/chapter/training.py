@@ -3,10 +3,10 @@
 import hashlib
 from typing import Any
 
-from stlkit.console import duration
 from stlkit.data.images import Images, summarise
 from stlkit.errors import InputError
-from stlkit.settings import MANNER
+from stlkit.support.console import duration
+from stlkit.support.settings import MANNER
 from stlkit.training.own_code import Digests
 from stlkit.training.trainer import seconds_left
 
@@ -23,10 +23,10 @@ def run_folder(
         data = f"{data.name}-{summarise(data).hash[:6]}" if data.paths else data.name
     if own := sorted(overrides.keys() & {"profile", "seed", "out", "callback"}):
         raise InputError(f"The notebook sets {own} itself. Take them out of overrides.")
-    chain = overrides.get("transformations")
-    if isinstance(chain, list | tuple) and any(map(callable, chain)):
-        chain = [Digests({"link": link}).compiled if callable(link) else link for link in chain]
-        overrides = overrides | {"transformations": chain}
+    for name in overrides.keys() & {"transformations", "targets"}:
+        if isinstance(links := overrides[name], list | tuple) and any(map(callable, links)):
+            known = [Digests({name: link}).compiled if callable(link) else link for link in links]
+            overrides = overrides | {name: known}
     changes = sorted(item for item in overrides.items() if item[0] not in MANNER)
     suffix = "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:6] if changes else ""
     return f"{method}-{profile}-{data}-seed{seed}{suffix}"

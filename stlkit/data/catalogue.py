@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from stlkit.errors import InputError
-from stlkit.storage import data_folder
+from stlkit.support.storage import data_folder
 
 EMBEDDED_SETS = ("photos", "toys", "toy_trucks")
 PUBLIC_SETS = {"stl10": "STL10", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}

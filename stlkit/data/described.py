@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from stlkit.console import warn
 from stlkit.data.images import UNLABELLED, Images
 from stlkit.data.numbers import NOT_KNOWN, as_numbers
 from stlkit.data.sheets import check_size
 from stlkit.data.tables import Table, read_table
 from stlkit.errors import InputError, unknown
-from stlkit.storage import explained
+from stlkit.support.console import warn
+from stlkit.support.storage import explained
 
 TABLE_CHOICES = ("table", "files", "label")
 

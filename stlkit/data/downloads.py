@@ -21,10 +21,10 @@ from typing import TypeVar
 import requests
 import urllib3
 
-from stlkit.console import note, progress_bar
 from stlkit.data.native import CELEBA_FACES, CELEBA_IDENTITIES, CELEBA_PARTITION, NORB_FILES
 from stlkit.errors import InputError
-from stlkit.storage import cache_folder, data_folder, downloads_folder, explained, locked
+from stlkit.support.console import note, progress_bar
+from stlkit.support.storage import cache_folder, data_folder, downloads_folder, explained, locked
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 
-from stlkit.console import progress_bar, warn
 from stlkit.data import pictures, store
 from stlkit.data.catalogue import source_name
 from stlkit.data.described import Described, require_rows, warn_of_gaps
@@ -20,6 +19,7 @@ from stlkit.data.pictures import Picture, Raw, Reading, Unreadable
 from stlkit.data.sheets import check_size
 from stlkit.data.tables import Table, read_table
 from stlkit.errors import InputError
+from stlkit.support.console import progress_bar, warn
 
 _PART_BYTES = 2**24
 _OWN_TABLE = "factors.csv"

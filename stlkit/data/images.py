@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlkit.console import counted, warn
 from stlkit.data import store
 from stlkit.data.numbers import as_factor
 from stlkit.data.pictures import AS_IT_COMES, Reading, from_array, identity_of
 from stlkit.errors import InputError
+from stlkit.support.console import counted, warn
 
 UNLABELLED = -1
 
@@ -297,7 +297,8 @@ def with_domains(images: Images, user: str) -> Images:
         images = replace(images, classes=[str(label) for label in range(int(labels.max()) + 1)])
     if usable.all():
         return images
-    lone = [images.classes[label] for label in labels[labelled & ~usable].tolist()]
+    names = dict(enumerate(images.classes))
+    lone = [names.get(label, label) for label in labels[labelled & ~usable].tolist()]
     warn(
         f"{user} leaves out {int((~labelled).sum()):,} images of {images.name} without a domain, "
         f"and {len(lone):,} that are alone in theirs{f', such as {lone[0]!r}' if lone else ''}."

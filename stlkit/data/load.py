@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from stlkit.console import warn
 from stlkit.data.arrays import IN_MEMORY, load_in_memory
 from stlkit.data.catalogue import LISTED_SETS, NATIVE_SETS, Source, locate, paper_name, source_name
 from stlkit.data.described import Described, described, warn_of_gaps
@@ -29,6 +28,7 @@ from stlkit.data.native import as_hands, read_native
 from stlkit.data.pictures import AS_IT_COMES, Reading
 from stlkit.data.public import load_listed, load_public
 from stlkit.errors import InputError
+from stlkit.support.console import warn
 
 _EMBEDDED = {"photos": load_photos, "toys": load_toys, "toy_trucks": load_trucks}
 _LISTED = 10

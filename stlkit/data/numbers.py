@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from stlkit.console import warn
 from stlkit.errors import InputError
+from stlkit.support.console import warn
 
 # How R, Python, databases and spreadsheets write a blank.
 NOT_KNOWN = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null")

@@ -16,7 +16,7 @@ from stlkit.data.downloads import DOWNLOADS, INCOMPLETE, read_unpacked
 from stlkit.data.images import Images, MissingSplit, split_name
 from stlkit.data.pictures import Picture, Reading, Unreadable, from_array, from_bytes
 from stlkit.errors import InputError
-from stlkit.storage import data_folder, downloads_folder
+from stlkit.support.storage import data_folder, downloads_folder
 
 
 def load_public(

@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from stlkit import processes
 from stlkit.data.images import UNLABELLED, Images, content_factors
-from stlkit.devices import stream
 from stlkit.errors import InputError, unknown
+from stlkit.support import processes
+from stlkit.support.devices import stream
 
 Sampler = Callable[[int], Tensor]  # from a step to the indices of its batch
 

@@ -19,10 +19,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stlkit.console import progress_bar
 from stlkit.data.pictures import Picture, Unreadable
 from stlkit.errors import InputError
-from stlkit.storage import atomic_write, cache_folder, explained, locked
+from stlkit.support.console import progress_bar
+from stlkit.support.storage import atomic_write, cache_folder, explained, locked
 
 MEMORY_LIMIT = 2**30  # bytes of pixels; a larger set is memory-mapped
 CACHE_FORMAT = 1  # part of the key: an entry of another format is decoded anew

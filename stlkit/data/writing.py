@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from stlkit.console import note
 from stlkit.data.sheets import escaped
-from stlkit.storage import Output
+from stlkit.support.console import note
+from stlkit.support.storage import Output
 
 FEATURES_FORMAT = 1
 FEATURES = Output(

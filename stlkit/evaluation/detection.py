@@ -12,16 +12,16 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from stlkit import devices, processes
 from stlkit.data.boxes import Scene, Scenes
 from stlkit.data.samplers import shuffled_batches
-from stlkit.devices import seed_for
 from stlkit.errors import InputError
 from stlkit.methods.lord import weights_hash
 from stlkit.methods.optimizers import make_optimizer
 from stlkit.networks.backbones import is_foreign
 from stlkit.networks.encoders import FeatureEncoder
-from stlkit.settings import Settings
+from stlkit.support import devices, processes
+from stlkit.support.devices import seed_for
+from stlkit.support.settings import Settings
 from stlkit.training import Run
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.loop import Loop

@@ -15,7 +15,6 @@ from torch.nn import functional as F
 
 from stlkit.data.factors import apart, as_coordinates, from_coordinates
 from stlkit.data.images import hold_out
-from stlkit.devices import choose_device, stream
 from stlkit.errors import InputError
 from stlkit.evaluation.probes import adam
 from stlkit.evaluation.retrieval import (
@@ -25,6 +24,7 @@ from stlkit.evaluation.retrieval import (
     retrieve_in_parts,
     tolerances_of,
 )
+from stlkit.support.devices import choose_device, stream
 
 _BATCH, _PATIENCE = 128, 8
 _TRIPS, _MOST_STARTS = 500, 50

@@ -14,10 +14,10 @@ from stlkit.data import Images
 from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, batches_for, encode, size_of
+from stlkit.losses.stl import partner
 from stlkit.methods.method import labelled
 from stlkit.methods.rivals import Explicit, label_code
 from stlkit.networks.modes import evaluating
-from stlkit.stl_loss import partner
 from stlkit.training import Run
 from stlkit.transforms import TYPES, Augmentation, sampling
 from stlkit.transforms.labels import Drawn, labels, unchanged

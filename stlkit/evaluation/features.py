@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stlkit.console import progress_bar
 from stlkit.data import Images
 from stlkit.data.images import float_batches
 from stlkit.errors import InputError
 from stlkit.networks.modes import evaluating, modules_behind
+from stlkit.support.console import progress_bar
 from stlkit.training import Run
 from stlkit.training.run import batches_of_run
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stlkit.console import note, warn
 from stlkit.data import Images
 from stlkit.data.images import held_out_mask, held_out_part, resized, summarise
 from stlkit.data.load import held_out_split, load_as
 from stlkit.data.pictures import Reading
 from stlkit.errors import InputError
+from stlkit.support.console import note, warn
 from stlkit.training import Run
 from stlkit.training.seen import Seen
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from stlkit.data import Images
-from stlkit.devices import stream
 from stlkit.errors import InputError
 from stlkit.evaluation.features import Encoder, batches_for, device_of
 from stlkit.networks import Perceptual
 from stlkit.networks.modes import evaluating
+from stlkit.support.devices import stream
 from stlkit.training import Run
 from stlkit.transforms import STUDIED, OneOf
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlkit.console import note
 from stlkit.data import Images
 from stlkit.data.described import column_of
 from stlkit.data.images import (
@@ -22,6 +21,7 @@ from stlkit.errors import InputError
 from stlkit.evaluation.disentanglement import round_trip
 from stlkit.evaluation.features import Encoder, features_of
 from stlkit.evaluation.retrieval import ContentCodes
+from stlkit.support.console import note
 
 _ROWS_AT_ONCE = 256
 _THUMBNAIL = 32  # the side at which pixels are compared

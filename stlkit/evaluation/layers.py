@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stlkit.console import warn
 from stlkit.data import Images
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation.features import Encoder, device_of, dtype_of
 from stlkit.networks.backbones import unwrapped
 from stlkit.networks.modes import evaluating
+from stlkit.support.console import warn
 from stlkit.training import Run
 from stlkit.transforms import grey
 

@@ -22,7 +22,7 @@ from stlkit.data.numbers import as_factor, as_quantity
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation.features import Encoder, device_of, features_of
 from stlkit.evaluation.held_out import unseen
-from stlkit.neighbours import Examples, knn_answers
+from stlkit.support.neighbours import Examples, knn_answers
 
 _PENALTIES = (500, 50, 5, 0.5, 0.05)
 _MOST_CLASSES_TO_CHOOSE_ON = 100

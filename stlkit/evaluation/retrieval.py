@@ -11,7 +11,6 @@ from scipy.special import comb
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlkit.console import note, warn
 from stlkit.data import Images
 from stlkit.data.factors import apart, is_measured, numeric, period_of, periods_of, usual_step
 from stlkit.data.images import (
@@ -25,6 +24,7 @@ from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError, unknown
 from stlkit.evaluation.features import Encoder, features_of
 from stlkit.evaluation.held_out import unseen
+from stlkit.support.console import note, warn
 
 
 @dataclass(frozen=True)

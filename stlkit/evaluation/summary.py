@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy.stats import entropy
 
-from stlkit.console import warn
 from stlkit.data import Images
 from stlkit.data.images import some
 from stlkit.errors import InputError
@@ -21,7 +20,8 @@ from stlkit.evaluation.codes import Codes, named_rightly
 from stlkit.evaluation.equivariance import FAMILIES, reciprocal_rank
 from stlkit.evaluation.features import features_of
 from stlkit.evaluation.probes import labelled_features, linear_answers
-from stlkit.neighbours import knn_answers
+from stlkit.support.console import warn
+from stlkit.support.neighbours import knn_answers
 from stlkit.training import Run
 from stlkit.transforms.own import Kind, is_own, plain_name, stored_name
 from stlkit.transforms.pairs import Types, types_in

@@ -11,7 +11,7 @@ from stlkit.methods.method import Method
 from stlkit.methods.mlvae import MLVAE
 from stlkit.methods.rivals import ESSL, SEN, SIE, AugSelf, Explicit, Invariant
 from stlkit.methods.stl import STL
-from stlkit.settings import Settings
+from stlkit.support.settings import Settings
 
 __all__ = ["METHODS", "Method", "class_of", "method_of", "name_of"]
 

@@ -6,11 +6,11 @@ from torch import Generator, Tensor
 from stlkit.data import Images
 from stlkit.data.samplers import Sampler, shuffled_batches
 from stlkit.losses import domain_info_nce
+from stlkit.losses.stl import Terms
 from stlkit.methods import recipes
 from stlkit.methods.method import Batch, Draws, Method, transformations
 from stlkit.networks.encoders import CodeEncoder, code_encoder
-from stlkit.settings import flag, number, one_of, whole
-from stlkit.stl_loss import Terms
+from stlkit.support.settings import flag, number, one_of, whole
 from stlkit.transforms import OneOf
 
 

@@ -3,13 +3,13 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stlkit.losses.stl import Terms
 from stlkit.methods import recipes
 from stlkit.methods.method import Batch, Method
 from stlkit.networks.backbones import encoder_option
 from stlkit.networks.decoders import LordGenerator
 from stlkit.networks.encoders import CodeEncoder, code_encoder, lord_encoder
-from stlkit.settings import whole, widths
-from stlkit.stl_loss import Terms
+from stlkit.support.settings import whole, widths
 
 
 class Autoencoder(Method):

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from stlkit.errors import InputError
 from stlkit.losses import barlow_twins, negative_cosine
+from stlkit.losses.stl import Embeddings, Terms, contrast
 from stlkit.methods import recipes
 from stlkit.methods.optimizers import make_optimizer
 from stlkit.networks.mlp import mlp
-from stlkit.processes import gathered
-from stlkit.settings import Option, Recipe, Settings, number, whole, widths
-from stlkit.stl_loss import Embeddings, Terms, contrast
+from stlkit.support.processes import gathered
+from stlkit.support.settings import Option, Recipe, Settings, number, whole, widths
 
 
 def _projectors(model: Any) -> dict[str, Any]:

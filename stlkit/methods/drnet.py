@@ -5,14 +5,14 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
+from stlkit.losses.stl import Terms
 from stlkit.methods import recipes
 from stlkit.methods.method import Batch, Method
 from stlkit.methods.optimizers import make_optimizer
 from stlkit.networks.backbones import encoder_option
 from stlkit.networks.decoders import DCGANDecoder, DCGANEncoder
 from stlkit.networks.encoders import code_encoder
-from stlkit.settings import whole, widths
-from stlkit.stl_loss import Terms
+from stlkit.support.settings import whole, widths
 
 _ADVERSARIAL_WEIGHT = 1e-4
 

@@ -1,6 +1,6 @@
 """Our preset "group", which makes STL's φ a group action. It is not in the paper.
 
-Its networks are in `networks/actions.py`.
+Its networks are in `group_networks.py`.
 """
 
 import torch
@@ -8,14 +8,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stlkit.losses import full_precision
+from stlkit.losses.stl import Terms, partner, with_total
+from stlkit.methods import group_networks
 from stlkit.methods.method import Batch
 from stlkit.methods.stl import STL
-from stlkit.networks import actions
 from stlkit.networks.mlp import mlp
-from stlkit.settings import flag, number, one_of
-from stlkit.stl_loss import Terms, partner, with_total
+from stlkit.support.settings import flag, number, one_of
 
-_CODES = {"antisymmetric": actions.AntisymmetricCode, "difference": actions.DifferenceCode}
+_CODES = {
+    "antisymmetric": group_networks.AntisymmetricCode,
+    "difference": group_networks.DifferenceCode,
+}
 _CHOICES = 32
 _CHOICE_TEMPERATURE = 0.15
 
@@ -35,7 +38,7 @@ class Branched(STL):
         settings = self.settings
         if not settings.equivariant_share:
             return super().build_encoder()
-        return actions.PartedEncoder(
+        return group_networks.PartedEncoder(
             settings.as_given("encoder"),
             settings.size,
             settings.pretrained,
@@ -72,7 +75,7 @@ class Group(Branched):
 
     def _move_by_each(self, codes: Tensor, features: Tensor) -> Tensor:
         """The part that moves of features (N, d), after each of the codes (N, C, k)."""
-        if isinstance(self.phi, actions.Action):  # it needs no copies of the features
+        if isinstance(self.phi, group_networks.Action):  # it needs no copies of the features
             return self.phi.act(codes, features[:, None, -self.moving :])
         moved = self.move(codes.flatten(0, 1), features.repeat_interleave(codes.shape[1], dim=0))
         return moved.unflatten(0, codes.shape[:2])[..., -self.moving :].float()
@@ -93,9 +96,9 @@ class Group(Branched):
     def build_phi(self) -> nn.Module:
         code_width = self.settings.code_layers[-1]
         if self.settings.action == "cayley":
-            return actions.Cayley(code_width, self.encoder.width, self.moving)
+            return group_networks.Cayley(code_width, self.encoder.width, self.moving)
         shifted = round(self.settings.shift_share * self.moving)
-        return actions.Rotations(code_width, self.encoder.width, self.moving, shifted)
+        return group_networks.Rotations(code_width, self.encoder.width, self.moving, shifted)
 
 
 class _Columns(nn.Module):

@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.errors import InputError
+from stlkit.losses.stl import Terms
 from stlkit.methods import recipes
 from stlkit.methods.method import Batch, Draws, Method
 from stlkit.methods.optimizers import learning_rate_scale, optimizers_with_codes
 from stlkit.networks.decoders import LordGenerator, free_codes
 from stlkit.networks.encoders import CodeEncoder, code_encoder
 from stlkit.networks.perceptual import Perceptual
-from stlkit.settings import Settings, flag, number, one_of, whole, widths
-from stlkit.stl_loss import Terms
+from stlkit.support.settings import Settings, flag, number, one_of, whole, widths
 
 _DECAY, _MATCH = 1e-4, 10  # the weights of the content code's length, and of predicting the codes
 _SECOND_RATE, _LAST_RATE = 1 / 3, 1 / 30  # 1e-4 and 1e-5, as fractions of the generator's 3e-4

@@ -13,11 +13,11 @@ from torch import Generator, Tensor, nn
 from stlkit.data import Images
 from stlkit.data.samplers import Sampler
 from stlkit.losses import full_precision
+from stlkit.losses.stl import Terms
 from stlkit.methods.abcd import ABCD
 from stlkit.methods.method import Batch, Draws
-from stlkit.processes import gathered
-from stlkit.settings import number
-from stlkit.stl_loss import Terms
+from stlkit.support.processes import gathered
+from stlkit.support.settings import number
 
 MATCHING_OPTIONS = {"match_weight": number(0.0), "match_floor": number(0.0, most=1)}
 

@@ -10,13 +10,13 @@ from torch import Generator, Tensor, nn
 
 from stlkit.data.images import Images, Summary
 from stlkit.data.samplers import PLACE, PairBatches, Sampler, grouped_batches, shuffled_batches
+from stlkit.losses.stl import Terms
 from stlkit.methods import recipes
 from stlkit.methods.bases import BASES, Base
 from stlkit.methods.optimizers import learning_rate_scale
 from stlkit.networks.backbones import encoder_option
 from stlkit.networks.encoders import FeatureEncoder
-from stlkit.settings import Option, Recipe, Settings, flag, names, number, one_of, text
-from stlkit.stl_loss import Terms
+from stlkit.support.settings import Option, Recipe, Settings, flag, names, number, one_of, text
 from stlkit.transforms import Augmentation
 from stlkit.transforms.own import checked
 from stlkit.transforms.table import PAPER_CHAIN

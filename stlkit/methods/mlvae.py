@@ -3,13 +3,13 @@
 import torch
 from torch import Generator, Tensor, nn
 
+from stlkit.losses.stl import Terms
 from stlkit.methods import recipes
 from stlkit.methods.method import Batch, Draws, Method
 from stlkit.networks.backbones import encoder_option
 from stlkit.networks.decoders import DCGANDecoder, DCGANEncoder
 from stlkit.networks.encoders import code_encoder
-from stlkit.settings import whole, widths
-from stlkit.stl_loss import Terms
+from stlkit.support.settings import whole, widths
 
 
 def product_of_gaussians(mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from stlkit.settings import Settings
+from stlkit.support.settings import Settings
 
 _WARM_UP = 0.1
 

@@ -12,7 +12,7 @@ from stlkit.methods.matching import MATCHING_OPTIONS, Matched
 from stlkit.methods.method import Method
 from stlkit.methods.sharp import SHARP_OPTIONS, Sharp
 from stlkit.methods.stl import STL
-from stlkit.settings import Option, Settings
+from stlkit.support.settings import Option, Settings
 
 
 def preset_options(kind: type[Method]) -> dict[str, Option]:

@@ -7,7 +7,7 @@ last. `print(stlkit.profiles.choose_settings("stl", "cpu"))` shows the outcome.
 
 from typing import Any
 
-from stlkit.settings import Recipe
+from stlkit.support.settings import Recipe
 from stlkit.transforms.table import PAPER_CHAIN
 
 Presets = dict[str, dict[str, Any]]

@@ -10,12 +10,12 @@ from torch.nn import functional as F
 
 from stlkit.data.samplers import PLACE, change_label
 from stlkit.errors import InputError
+from stlkit.losses.stl import Embeddings, Hypernetwork, Terms, with_total
 from stlkit.methods import recipes
 from stlkit.methods.method import TARGETS, Batch, Draws, Method, labelled
 from stlkit.networks.backbones import is_foreign
 from stlkit.networks.mlp import mlp
-from stlkit.settings import Settings, number, widths
-from stlkit.stl_loss import Embeddings, Hypernetwork, Terms, with_total
+from stlkit.support.settings import Settings, number, widths
 from stlkit.transforms.labels import MIRRORS, Drawn, label_width, labels, relative_labels
 
 

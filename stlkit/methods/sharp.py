@@ -7,11 +7,11 @@ import torch
 from torch import Generator, Tensor, nn
 
 from stlkit.errors import InputError
+from stlkit.losses.stl import Embeddings, Terms, contrast, with_total
 from stlkit.methods.method import Batch, Draws, labelled
 from stlkit.methods.stl import STL
 from stlkit.networks.mlp import mlp
-from stlkit.settings import Settings, flag, number, whole
-from stlkit.stl_loss import Embeddings, Terms, contrast, with_total
+from stlkit.support.settings import Settings, flag, number, whole
 from stlkit.transforms import Augmentation
 from stlkit.transforms.own import stored_name
 from stlkit.transforms.pairs import single_draws, types_in, with_jitter_parts

@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 
 from stlkit.errors import InputError
+from stlkit.losses.stl import Embeddings, Hypernetwork, STLHeads, Terms, with_total
 from stlkit.methods import recipes
 from stlkit.methods.method import TARGETS, Batch, Method, labelled
 from stlkit.networks.mlp import mlp
-from stlkit.settings import Settings, number, widths
-from stlkit.stl_loss import Embeddings, Hypernetwork, STLHeads, Terms, with_total
+from stlkit.support.settings import Settings, number, widths
 from stlkit.transforms import Augmentation
 
 

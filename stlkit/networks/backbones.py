@@ -9,7 +9,7 @@ from torch.utils.hooks import RemovableHandle
 
 from stlkit.errors import InputError, unknown
 from stlkit.networks.modes import evaluating, uncompiled
-from stlkit.settings import Option
+from stlkit.support.settings import Option
 
 TIMM, MODULE = "timm:", "module:"
 BUILT_IN = ("tiny", "small", "resnet18", "resnet50")

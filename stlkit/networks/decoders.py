@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stlkit.devices import laid_out
 from stlkit.errors import InputError
 from stlkit.networks.encoders import coarsest_side
+from stlkit.support.devices import laid_out
 
 
 class AdaIN(nn.Module):

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stlkit.devices import laid_out
 from stlkit.errors import InputError
 from stlkit.networks.backbones import (
     MODULE,
@@ -20,7 +19,8 @@ from stlkit.networks.backbones import (
     is_foreign,
     timm_model,
 )
-from stlkit.storage import data_folder
+from stlkit.support.devices import laid_out
+from stlkit.support.storage import data_folder
 
 MEAN = (0.43, 0.42, 0.39)
 STD = (0.27, 0.26, 0.27)

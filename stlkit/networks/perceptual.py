@@ -7,7 +7,6 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from stlkit.devices import laid_out
 from stlkit.errors import unknown
 from stlkit.networks.encoders import (
     IMAGENET_MEAN,
@@ -18,7 +17,8 @@ from stlkit.networks.encoders import (
     has_values,
     load_imagenet_weights,
 )
-from stlkit.storage import SHIPPED_WEIGHTS
+from stlkit.support.devices import laid_out
+from stlkit.support.storage import SHIPPED_WEIGHTS
 
 # A network's stages, and the mean and the deviation by which its input is standardised.
 Stages = tuple[list[nn.Module], tuple[float, ...], tuple[float, ...]]

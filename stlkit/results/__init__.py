@@ -10,7 +10,7 @@ import pandas as pd
 from stlkit.data.catalogue import paper_name
 from stlkit.errors import InputError, unknown
 from stlkit.results.paired import paired_gap
-from stlkit.storage import RESULTS, check_format
+from stlkit.support.storage import RECORDS, RESULTS, check_format
 
 __all__ = [
     "load_records",
@@ -52,7 +52,7 @@ def load_records(
             ``"abcd"``.
         folder: The ``--out`` folder of that command. By default, the records that ship.
     """
-    home = Path(folder) if folder else RESULTS / "records"
+    home = Path(folder) if folder else RECORDS
     found = [record for record in records_in(home) if record["experiment"] == experiment]
     if not found:
         table = {"abcd": "abcd-3", "stl": "stl-11"}.get(experiment, experiment)

@@ -10,8 +10,8 @@ from stlkit.data import Images
 from stlkit.data.images import UNLABELLED, float_batches, held_out_part, numbered_labels, resized
 from stlkit.data.load import held_out_split
 from stlkit.errors import InputError
-from stlkit.neighbours import knn_answers
 from stlkit.networks.modes import evaluating
+from stlkit.support.neighbours import knn_answers
 from stlkit.training.stepper import Stepper
 
 _MONITORS = ("spread", "rank")

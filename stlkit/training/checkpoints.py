@@ -15,8 +15,8 @@ from torch import Tensor
 from stlkit.data.images import Summary
 from stlkit.data.pictures import AS_IT_COMES, Reading
 from stlkit.errors import InputError
-from stlkit.settings import Settings
-from stlkit.storage import atomic_write, check_format, explained
+from stlkit.support.settings import Settings
+from stlkit.support.storage import atomic_write, check_format, explained
 from stlkit.training.identity import Identity
 from stlkit.training.migrations import stored_settings, upgraded_facts
 from stlkit.training.seen import Seen

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from stlkit.errors import InputError
-from stlkit.storage import Output
+from stlkit.support.storage import Output
 from stlkit.training.checkpoints import own_copy
 
 _SIGNATURE = "exported by stlkit"

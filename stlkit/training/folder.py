@@ -8,12 +8,12 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from stlkit import processes
-from stlkit.console import note, warn
 from stlkit.data.images import Summary
 from stlkit.errors import InputError, TrainingError
-from stlkit.settings import Settings, differences
-from stlkit.storage import Output, check_format, explained, is_on_drive, locked
+from stlkit.support import processes
+from stlkit.support.console import note, warn
+from stlkit.support.settings import Settings, differences
+from stlkit.support.storage import Output, check_format, explained, is_on_drive, locked
 from stlkit.training.checkpoints import Checkpoint, Damaged, read_checkpoint, write_checkpoint
 
 _MANIFEST_FORMAT = 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from stlkit.data import Images
 from stlkit.data.images import content_factors
-from stlkit.settings import Settings
+from stlkit.support.settings import Settings
 from stlkit.training.own_code import Digests
 
 _ROUNDING = 1e-5  # of a tensor's length

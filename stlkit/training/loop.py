@@ -14,10 +14,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from stlkit import processes
-from stlkit.console import duration, note, progress_bar, warn
 from stlkit.errors import TrainingError
-from stlkit.stl_loss import Terms
+from stlkit.losses.stl import Terms
+from stlkit.support import processes
+from stlkit.support.console import duration, note, progress_bar, warn
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.manner import Manner
 

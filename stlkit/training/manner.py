@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from stlkit import devices, processes
 from stlkit.errors import InputError
-from stlkit.storage import is_on_drive
+from stlkit.support import devices, processes
+from stlkit.support.storage import is_on_drive
 from stlkit.training.board import summary_writer
 from stlkit.training.folder import RunFolder
 

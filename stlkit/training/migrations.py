@@ -8,7 +8,7 @@ from stlkit.errors import InputError
 from stlkit.methods import METHODS
 from stlkit.networks.backbones import MODULE
 from stlkit.profiles import all_keywords, options_of
-from stlkit.settings import RETIRED, Settings
+from stlkit.support.settings import RETIRED, Settings
 from stlkit.transforms.own import OWN
 
 

@@ -7,8 +7,6 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from stlkit import processes
-from stlkit.console import warn
 from stlkit.data import Images, load_images
 from stlkit.data.described import TABLE_CHOICES, described
 from stlkit.data.images import Summary, resized, summarise, with_domains
@@ -18,7 +16,9 @@ from stlkit.methods import Method, method_of
 from stlkit.methods.lord import on_frozen_code
 from stlkit.networks.backbones import try_out
 from stlkit.profiles import all_keywords, choose_settings, default_data, keywords_of
-from stlkit.settings import MANNER, Settings
+from stlkit.support import processes
+from stlkit.support.console import warn
+from stlkit.support.settings import MANNER, Settings
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.identity import identify
 from stlkit.training.run import Run, load_run

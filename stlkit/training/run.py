@@ -19,15 +19,15 @@ from stlkit.data.images import (
     require_same_levels,
 )
 from stlkit.data.writing import write_features
-from stlkit.devices import choose_device
 from stlkit.errors import InputError
 from stlkit.methods import METHODS, Method, name_of
 from stlkit.methods.method import Batch
 from stlkit.methods.rivals import ESSL, AugSelf, Explicit
 from stlkit.networks.backbones import MODULE, encoder_name, encoder_option
 from stlkit.profiles import options_of
-from stlkit.settings import Settings
-from stlkit.storage import SHIPPED_WEIGHTS, explained
+from stlkit.support.devices import choose_device
+from stlkit.support.settings import Settings
+from stlkit.support.storage import SHIPPED_WEIGHTS, explained
 from stlkit.training.checkpoints import Checkpoint, read_checkpoint
 from stlkit.training.export import write_encoder
 from stlkit.training.folder import RunFolder

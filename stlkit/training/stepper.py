@@ -8,20 +8,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stlkit import devices, processes
-from stlkit.console import warn
 from stlkit.data import Images
 from stlkit.data.images import UNLABELLED, Summary
 from stlkit.data.samplers import PLACE, PairBatches
-from stlkit.devices import seed_for, stream
 from stlkit.errors import InputError
+from stlkit.losses.stl import Terms
 from stlkit.methods import METHODS, method_of
 from stlkit.methods.method import Batch, Draws, Method
 from stlkit.methods.presets import with_preset
 from stlkit.networks.backbones import is_foreign
 from stlkit.networks.modes import evaluating
-from stlkit.settings import Settings
-from stlkit.stl_loss import Terms
+from stlkit.support import devices, processes
+from stlkit.support.console import warn
+from stlkit.support.devices import seed_for, stream
+from stlkit.support.settings import Settings
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.cpu import use_short_convolutions
 

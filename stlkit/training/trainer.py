@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from stlkit import devices, processes
-from stlkit.console import note
 from stlkit.errors import InputError, TrainingError
 from stlkit.methods import Method
-from stlkit.settings import MANNER
+from stlkit.support import devices, processes
+from stlkit.support.console import note
+from stlkit.support.settings import MANNER
 from stlkit.training.board import Board, probe_images
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.cpu import keeping_freed_memory, sharing_cores

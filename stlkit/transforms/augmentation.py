@@ -6,8 +6,8 @@ import torch
 from torch import Generator, Tensor
 
 from stlkit.data.images import require_unit_range
-from stlkit.devices import send
 from stlkit.errors import InputError, unknown
+from stlkit.support.devices import send
 from stlkit.transforms.operations import apply_to_, can_branch
 from stlkit.transforms.own import Kind, checked, stored_name
 from stlkit.transforms.table import FOR_ABCD, PAPER_CHAIN, TRANSFORMATIONS, Transformation, look_up

@@ -13,6 +13,8 @@ from stlkit.transforms.table import JITTER_PARTS, TYPES, look_up
 
 Types = Sequence[Kind]
 
+_ROUNDING = 1e-4
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -94,4 +96,6 @@ def sample_pairs(
         parameters = with_jitter_parts(draws)[names[index]][rows]
         after[rows] = transformation.apply(before[rows], parameters.to(before.device))
         intensity[rows] = transformation.strength(parameters)
-    return Pairs(before, after, chosen, intensity, draws)
+    # Saturating a grey image changes only its rounding, from which a probe could read the strength.
+    is_idle = (after - before).abs().amax((1, 2, 3), keepdim=True) < _ROUNDING
+    return Pairs(before, torch.where(is_idle, before, after), chosen, intensity, draws)

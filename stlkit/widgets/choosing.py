@@ -15,7 +15,7 @@ from stlkit.data.images import MissingSplit, float_batches
 from stlkit.data.pictures import CHOICES, SUFFIXES, Reading, Unreadable, from_bytes
 from stlkit.errors import InputError
 from stlkit.plots import WHOLE_PHOTOS, example_photos
-from stlkit.storage import explained
+from stlkit.support.storage import explained
 from stlkit.transforms.own import Kind, plain_name
 from stlkit.transforms.table import look_up
 

@@ -16,7 +16,7 @@ from stlkit.evaluation.detection import c4_detector, images_at_once
 from stlkit.networks.encoders import FeatureEncoder
 from stlkit.profiles import PROFILES
 from stlkit.results import load_records, paper_table, transfer_table
-from stlkit.storage import locked
+from stlkit.support.storage import locked
 
 TABLES = [name for name, each in EXPERIMENTS.items() if each.prefix == "stl"]
 T4_GIGABYTES = 15
@@ -152,7 +152,7 @@ def test_a_job_passes_over_what_another_is_working_on_and_then_uses_its_record(
 
 
 def test_records_of_the_release_count_as_done(root, real_data, tmp_path, capsys):
-    shutil.copytree(root / "stlkit" / "results" / "records", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(root / "stlbook" / "records", tmp_path, dirs_exist_ok=True)
     for name, data in {
         "weights": "stl10_subset",
         "stl-6": "stl10_subset",

@@ -10,7 +10,7 @@ from stlbook.experiments import job_for
 from stlkit.errors import InputError
 from stlkit.profiles import choose_settings
 from stlkit.results import load_records
-from stlkit.settings import differences
+from stlkit.support.settings import differences
 
 CELLS = nbformat.read(ROOT / "notebooks" / "19_label_one.ipynb", 4).cells
 CODE = [cell.source for cell in CELLS if cell.cell_type == "code"]

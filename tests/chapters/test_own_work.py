@@ -11,7 +11,7 @@ from stlkit import exercises, transforms, widgets
 from stlkit.chapter import run_folder
 from stlkit.errors import InputError
 from stlkit.evaluation import EquivariantSpace, score_codes, transformation_codes
-from stlkit.stl_loss import partner
+from stlkit.losses.stl import partner
 
 
 def fade(x, strength):

@@ -14,7 +14,7 @@ from stlkit.data import load_train_and_test, pictures, store
 from stlkit.data.embedded import open_photo
 from stlkit.data.images import hold_out, summarise
 from stlkit.errors import InputError
-from stlkit.storage import cache_folder
+from stlkit.support.storage import cache_folder
 
 
 @pytest.mark.parametrize(

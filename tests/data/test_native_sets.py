@@ -16,7 +16,7 @@ from stlkit.data import load_train_and_test, native
 from stlkit.data.downloads import DOWNLOADS, Download
 from stlkit.errors import InputError
 from stlkit.evaluation import content_codes, score_content
-from stlkit.storage import data_folder
+from stlkit.support.storage import data_folder
 
 
 def matlab(**arrays):

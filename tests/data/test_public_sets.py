@@ -74,7 +74,7 @@ def test_a_failed_download_gives_a_manual_route_that_works(stl10, spoil):
     spoil(archive)
     with pytest.raises(InputError, match="download http://127.0.0.1.* by hand") as error:
         stlkit.load_images("stl10")
-    target = stlkit.storage.data_folder() / archive.name
+    target = stlkit.support.storage.data_folder() / archive.name
     assert str(target) in str(error.value)
     target.write_bytes(content)
     assert len(stlkit.load_images("stl10")) == 20

@@ -19,7 +19,7 @@ from stlkit.evaluation import linear_transfer
 from stlkit.evaluation.probes import fit_linear, sweep_penalties
 from stlkit.results import paper_table
 from stlkit.results.paired import packed, paired_gap
-from stlkit.storage import data_folder
+from stlkit.support.storage import data_folder
 
 
 def sklearn_fit(features, labels, strength):

@@ -17,7 +17,7 @@ from stlkit.errors import InputError
 from stlkit.losses import domain_info_nce
 from stlkit.methods.method import Batch
 from stlkit.networks import encoders
-from stlkit.storage import data_folder
+from stlkit.support.storage import data_folder
 
 
 def by_loops(codes, positives, domains, temperature):

@@ -14,7 +14,7 @@ from stlkit.errors import InputError
 from stlkit.methods.method import Batch
 from stlkit.methods.mlvae import product_of_gaussians
 from stlkit.networks import Perceptual, encoders
-from stlkit.storage import data_folder
+from stlkit.support.storage import data_folder
 
 METHODS = ["abcd", "autoencoder", "generator", "lord", "drnet", "mlvae"]
 

@@ -7,8 +7,8 @@ from helpers import model_for
 from released import darken
 from torch._dynamo.backends.common import aot_autograd
 
-from stlkit import devices
 from stlkit.errors import InputError, TrainingError
+from stlkit.support import devices
 from stlkit.training.stepper import Stepper
 
 CPU = torch.device("cpu")

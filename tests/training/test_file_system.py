@@ -11,7 +11,7 @@ from helpers import png, write
 import stlkit
 from stlkit.data import files, pictures, store
 from stlkit.errors import InputError, TrainingError
-from stlkit.storage import atomic_write
+from stlkit.support.storage import atomic_write
 
 
 def failing(number):

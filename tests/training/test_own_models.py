@@ -18,7 +18,7 @@ from stlkit.errors import InputError
 from stlkit.methods import METHODS
 from stlkit.networks.encoders import IMAGENET_MEAN
 from stlkit.profiles import choose_settings
-from stlkit.storage import data_folder
+from stlkit.support.storage import data_folder
 from stlkit.training.checkpoints import read_checkpoint, write_checkpoint
 
 VIT, CONVNET = "timm:test_vit.r160_in1k", "timm:test_resnet.r160_in1k"

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from stlkit.errors import InputError
 from stlkit.losses import info_nce
 from stlkit.networks.mlp import mlp
-from stlkit.processes import gathered
+from stlkit.support.processes import gathered
 
 Terms = dict[str, Tensor]  # scalars by name
 Embeddings = dict[str, tuple[Tensor, Tensor]]  # for each term, two sets that should agree by row

@@ -23,7 +23,7 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     """Warn once per job, and attribute it to the caller's line rather than to stlkit's."""
-    package = str(Path(__file__).parent)
+    package = str(Path(__file__).parents[1])
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package + os.sep):
         frame, level = frame.f_back, level + 1

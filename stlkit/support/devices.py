@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from stlkit.console import counted, warn
 from stlkit.errors import InputError, unknown
+from stlkit.support.console import counted, warn
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -19,7 +19,9 @@ from filelock import FileLock
 
 from stlkit.errors import InputError
 
-RESULTS = Path(__file__).parent / "results"
+INSTALLED = Path(__file__).parents[2]  # the folder that holds both packages
+RECORDS = INSTALLED / "stlbook" / "records"
+RESULTS = INSTALLED / "stlkit" / "results"
 SHIPPED_WEIGHTS = RESULTS / "weights"
 _REMEDIES = {
     errno.ENOSPC: "Free some space. ",

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from stlkit.devices import laid_out
 from stlkit.losses import full_precision
 from stlkit.networks.encoders import FeatureEncoder
 from stlkit.networks.mlp import mlp
+from stlkit.support.devices import laid_out
 
 _FILTERS = 32
 
