@@ -156,5 +156,5 @@ def test_bad_input(call, message):
 
 @pytest.mark.parametrize("kind", ["saturation", "hue"])
 def test_a_change_that_a_grey_image_cannot_show_leaves_no_trace(kind):
-    pairs = sample_pairs(torch.rand(64, 1, 8, 8).repeat(1, 3, 1, 1), types=[kind])
+    pairs = transforms.sample_pairs(torch.rand(64, 1, 8, 8).repeat(1, 3, 1, 1), types=[kind])
     assert pairs.after.equal(pairs.before)
