@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from stlbook.experiments.experiment import EMBEDDED, Metrics, Score, Subject
 from stlbook.tables import paper_set
 from stlkit.data import Images
-from stlkit.data.factors import apart
 from stlkit.data.images import content_factors
 from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError
@@ -25,7 +24,6 @@ from stlkit.evaluation import (
 )
 from stlkit.evaluation.features import features_of
 from stlkit.evaluation.labels import check_features
-from stlkit.evaluation.retrieval import periods_in
 from stlkit.methods import recipes
 from stlkit.support.settings import values_at
 from stlkit.training import Run
@@ -169,11 +167,6 @@ def _search(subject: Subject) -> tuple[ContentCodes, Retrieval]:
     return codes, retrieve(codes)
 
 
-def _retrieval(subject: Subject) -> Metrics:
-    _, found = _search(subject)
-    return {"scores": {"top1": found.top1, "top5": found.top5}}
-
-
 def _new_domains(subject: Subject) -> Metrics:
     """The usual scores on the domains of training, and top-1 for queries from the others."""
     is_known = np.isin(np.asarray(subject.test.labels), np.asarray(subject.images.labels))
@@ -248,33 +241,7 @@ def _viewpoint(subject: Subject) -> Metrics:
     return {"scores": scores, "median error": errors.groupby("category").median().to_dict()}
 
 
-def error_after_offset(differences: pd.Series, period: float) -> float:
-    """The median error that is left once the best constant has been taken off all of them."""
-    values = differences.to_numpy(float)
-    return float(np.median(apart(values[:, None], values, period), axis=1).min())
-
-
-def _turntable(subject: Subject) -> Metrics:
-    """An object's 0° is however it was set down, so each two objects may differ by an offset."""
-    codes, held_out = _search(subject)
-    periods = {name: turn for name, turn in periods_in(codes).items() if turn > 0}
-    if not periods:
-        raise InputError(f"{subject.images.name} needs a factor 'angle', in degrees.")
-    name, period = next(iter(periods.items()))
-    # An offset fitted to a few held-out images would flatter, so every image is a query here.
-    found = retrieve(replace(codes, held_out=np.ones_like(codes.held_out)))
-    angles, nearest = codes.factors[name].to_numpy(float), found.matches[:, 0]
-    differences = pd.Series(angles[nearest] - angles[found.query])
-    pairs = differences.groupby([codes.domains[found.query], codes.domains[nearest]])
-    left = pairs.agg(error_after_offset, period)
-    scores = {"top1": held_out.top1, "median error": held_out.errors[name].median()}
-    scores["after an offset"] = left.median()
-    return {"scores": scores, "after an offset": left.groupby(level=0).median().to_dict()}
-
-
-RETRIEVAL = Score("scores", _retrieval)
 NEW_DOMAINS = Score("scores", _new_domains)
 NEW_HANDS = Score("scores", _new_hands)
 CHECKED_LABELS = Score("scores", _checked_labels)
 VIEWPOINT = Score("scores", _viewpoint)
-TURNTABLE = Score("scores", _turntable)

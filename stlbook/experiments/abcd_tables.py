@@ -15,9 +15,7 @@ from stlbook.experiments.abcd_scores import (
     INVARIANCE,
     NEW_DOMAINS,
     NEW_HANDS,
-    RETRIEVAL,
     TRANSLATION,
-    TURNTABLE,
     VIEWPOINT,
 )
 from stlbook.experiments.experiment import Experiment, Job, Model, Score, seeded
@@ -42,13 +40,9 @@ def _positives(label: str, names: Sequence[str]) -> Model:
 IMAGENET_RESNET = {"encoder": "resnet18", "pretrained": True, "learning_rate": 5e-3}
 
 
-def _resnet(size: int, steps: int, remark: str = "", **overrides: Any) -> Model:
-    overrides.update(IMAGENET_RESNET, size=size, steps=steps)
-    return Model(f"ResNet-18, {size} px{remark}", overrides=overrides)
-
-
-def _resnet_for(steps: int) -> Model:
-    return _resnet(64, steps, f", {steps:,} steps")
+def _resnet(steps: int, remark: str = "") -> Model:
+    overrides = {**IMAGENET_RESNET, "size": 64, "steps": steps}
+    return Model(f"ResNet-18, 64 px{remark}", overrides=overrides)
 
 
 # For the small network, chosen on validation images. Its wider codes gave the toy away.
@@ -107,6 +101,10 @@ def _studied_images(job: Job, images: Images, test: Images) -> tuple[Images, Ima
     return images, test[order[: _STUDIED_IMAGES[job.profile]]]
 
 
+def _study(name: str, *autoencoders: Model) -> Experiment:
+    return replace(table(*autoencoders), records=name, scores=[INVARIANCE], select=_studied_images)
+
+
 # The two ends of the ranking by our autoencoder on Cars3D: at 64 px under the paper's distance,
 # and at 32 px under the ResNet's, where the crop, which helps a great deal, is among the last.
 _ENDS = [
@@ -144,25 +142,9 @@ _EQUALS = [
 ]
 _COMPARISON = table(UNTRAINED, *RIVALS, *seeded(ABCD))
 EXPERIMENTS = {
-    "abcd-1": replace(
-        table(Model("autoencoder", "autoencoder")),
-        records="abcd-1",
-        scores=[INVARIANCE],
-        select=_studied_images,
-    ),
-    "abcd-1-64px": replace(
-        table(Model("autoencoder, 64 px", "autoencoder", {"size": 64})),
-        records="abcd-1-64px",
-        scores=[INVARIANCE],
-        select=_studied_images,
-    ),
-    "abcd-1-course": replace(
-        table(*seeded(*_COURSE)),
-        records="abcd-1-course",
-        prefix="abcd-1-course",
-        scores=[INVARIANCE],
-        select=_studied_images,
-    ),
+    "abcd-1": _study("abcd-1", Model("autoencoder", "autoencoder")),
+    "abcd-1-64px": _study("abcd-1-64px", Model("autoencoder, 64 px", "autoencoder", {"size": 64})),
+    "abcd-1-course": replace(_study("abcd-1-course", *seeded(*_COURSE)), prefix="abcd-1-course"),
     "abcd-2": replace(table(UNTRAINED, *seeded(*_VARIANTS)), data=("toys", "smallnorb")),
     "abcd-ends": table(*seeded(*_ENDS)),
     "abcd-rivals": replace(
@@ -173,14 +155,7 @@ EXPERIMENTS = {
     "abcd-fig2": replace(
         table(*seeded(Model("generator", "generator", frozen=ABCD))), select=_with_factors
     ),
-    "abcd-resnet": table(
-        _resnet(32, 0, ", untrained"),
-        _resnet(32, 300),
-        _resnet(32, 300, ", with crop", transformations=_WITH_CROP),
-        _resnet(64, 500),
-        _resnet(64, 500, ", with crop", transformations=_WITH_CROP),
-    ),
-    "abcd-length": table(_resnet_for(125), _resnet(64, 500), _resnet_for(2000)),
+    "abcd-length": table(_resnet(125, ", 125 steps"), _resnet(500), _resnet(2000, ", 2,000 steps")),
     "abcd-singles": table(*(_positives(f"only {n.replace('_', ' ')}", [n]) for n in STUDIED)),
     "abcd-weights": replace(table(ABCD), ships=ABCD),
 }
@@ -190,10 +165,10 @@ CHAINED = Model("chained positives", overrides={"transformations": ["chained"]})
 MATCHED = Model("matched", overrides={"preset": "matched"})
 
 
-def _brief(*models: Model, length: float, batch_size: int) -> list[Model]:
+def _brief(model: Model) -> Model:
     """A part of the profile's length, with two domains a batch."""
-    batch = {"batch_size": batch_size, "images_per_domain": batch_size // 2}
-    return [replace(m, length=length, overrides={**m.overrides, **batch}) for m in models]
+    batch = {"batch_size": 82, "images_per_domain": 41}
+    return replace(model, length=0.4, overrides=model.overrides | batch)
 
 
 def _features(label: str, encoder: str, size: int) -> Model:
@@ -208,10 +183,6 @@ def _new_domains(images: Images) -> np.ndarray:
     return hold_out(labels, 0.1, seed=0) | (labels % 6 == 4)
 
 
-def _half_of_each(images: Images) -> np.ndarray:
-    return hold_out(np.asarray(images.labels), 0.5, seed=0)
-
-
 def _last_of_each_category(images: Images) -> np.ndarray:
     """Three objects in ten."""
     assert images.factors is not None
@@ -220,20 +191,18 @@ def _last_of_each_category(images: Images) -> np.ndarray:
     return (objects.rank(method="dense", pct=True) > 0.71).to_numpy(copy=True)
 
 
-def _table(
+def _holding_out(
     name: str,
     models: list[Model],
     score: Score,
     data: str,
-    choose: Callable[[Images], np.ndarray] | None = None,
+    choose: Callable[[Images], np.ndarray],
     angles: tuple[str, ...] = (),
 ) -> Experiment:
     """`choose` gives the mask of the images to hold out, in place of a tenth of each domain's."""
 
     def select(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
         _with_factors(job, images, test, angles)
-        if not choose:
-            return images, test
         whole = load_images(job.data, "train", images.size, fit="centre")
         return whole[~choose(whole)], whole[choose(whole)]
 
@@ -241,9 +210,8 @@ def _table(
     return Experiment(name, name, models, [score], printing.results, sources, 0.1, select=select)
 
 
-_ON_REAL_OBJECTS = _brief(ABCD, MATCHED, CHAINED, length=0.4, batch_size=82)
+_ON_REAL_OBJECTS = [_brief(ABCD), _brief(MATCHED), _brief(CHAINED)]
 _LONGER = [replace(m, label=f"{m.label}, longer", length=1) for m in _ON_REAL_OBJECTS[:2]]
-_ON_HALF = _brief(ABCD, MATCHED, length=0.25, batch_size=96)
 _DINO = "timm:vit_small_patch14_dinov2.lvd142m"
 _PRETRAINED = [
     _features("ImageNet features", "resnet18", 64),
@@ -267,14 +235,17 @@ _VIEWPOINTS = [
 _ANGLES = ("azimuth", "elevation")
 
 
-def _hands(name: str, models: list[Model], change: Callable[[Images], Images]) -> Experiment:
+def _hands(
+    name: str, models: list[Model], change: Callable[[Images], Images] | None = None
+) -> Experiment:
     """Every fifth hand is held out whole. `change` makes the others' pictures uneven."""
 
     def select(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
         _with_factors(job, images, test)
         whole = load_images(job.data, "train", images.size)
         is_new = np.asarray(whole.labels) % 5 == 4
-        return change(whole[~is_new]), whole[is_new]
+        known = whole[~is_new]
+        return change(known) if change else known, whole[is_new]
 
     longer = [m if "steps" in m.overrides else replace(m, length=3 * m.length) for m in models]
     data = ("sign_digits", "sign_digits")
@@ -305,45 +276,32 @@ def _repeated(images: Images) -> Images:
     return replace(images[np.r_[: len(images), again, again]], pixels=pixels)
 
 
-_TWO_MATCHINGS = [MATCHED, Model("partial", overrides={"preset": "partial"})]
-# Chosen on validation hands, which are held at various angles.
-_TILTED = Model(
-    "partial, with rotation",
-    overrides={"preset": "partial", "transformations": ["chained", "rotation"]},
-)
+_PARTIAL = Model("partial", overrides={"preset": "partial"})
+_TWO_MATCHINGS = [MATCHED, _PARTIAL]
 _SIMCLR = Model("SimCLR", "simclr", length=0.75)  # as many steps as the others, at quick
 _WITHOUT_MATCHING = [UNTRAINED, _PRETRAINED[0], _SIMCLR, ABCD]
 _RANDOM_NEGATIVES = Model(
     "chained positives, random negatives", overrides=CHAINED.overrides | {"negatives": "random"}
 )
 _ONE_CHANGE_EACH = [CHAINED, _RANDOM_NEGATIVES]
-_ON_NEW_CARS = _table("abcd-matched", seeded(MATCHED), NEW_DOMAINS, "cars3d", _new_domains)
+_ON_NEW_CARS = _holding_out("abcd-matched", seeded(MATCHED), NEW_DOMAINS, "cars3d", _new_domains)
 _ON_A_GPU = replace(table(ABCD, UNTRAINED), records="gpu-abcd", prefix="gpu-abcd")
 EXPERIMENTS |= {
     "abcd-matched": replace(_ON_NEW_CARS, ships=MATCHED),
     "abcd-matched-resnet": replace(
         _ON_NEW_CARS, models=[_UNMATCHED, _FROM_IMAGENET, *seeded(_LONGEST, seeds=[0, 1])]
     ),
-    "abcd-smallnorb": replace(
-        table(*seeded(MATCHED), _resnet_for(2000)), data=("toys", "smallnorb")
-    ),
-    "abcd-half": _table("abcd-half", seeded(*_ON_HALF), RETRIEVAL, "cars3d", _half_of_each),
-    "abcd-viewpoint": _table(
+    "abcd-viewpoint": _holding_out(
         "abcd-viewpoint", _VIEWPOINTS, VIEWPOINT, "eth80_64", _last_of_each_category, _ANGLES
     ),
-    "abcd-turntable": _table(
-        "abcd-turntable", [UNTRAINED, *_ON_REAL_OBJECTS[:2]], TURNTABLE, "coil20_64"
-    ),
-    "hands": _hands("hands", [*seeded(*_TWO_MATCHINGS), *_WITHOUT_MATCHING], lambda same: same),
+    "hands": _hands("hands", [*seeded(*_TWO_MATCHINGS), *_WITHOUT_MATCHING]),
     "hands-checked": replace(
-        _hands("hands-checked", _TWO_MATCHINGS[1:], lambda same: same),
+        _hands("hands-checked", [_PARTIAL]),
         scores=[CHECKED_LABELS],
         select=_nothing_held_out,
     ),
-    "hands-controls": _hands("hands-controls", seeded(*_ONE_CHANGE_EACH), lambda same: same),
-    "hands-missing": _hands(
-        "hands-missing", [*seeded(*_TWO_MATCHINGS, _TILTED), CHAINED], _thinned
-    ),
+    "hands-controls": _hands("hands-controls", seeded(*_ONE_CHANGE_EACH)),
+    "hands-missing": _hands("hands-missing", [*seeded(*_TWO_MATCHINGS), CHAINED], _thinned),
     "hands-repeated": _hands("hands-repeated", _TWO_MATCHINGS, _repeated),
     "hands-unequal": _hands("hands-unequal", _TWO_MATCHINGS, _unequal),
     "gpu-abcd": _ON_A_GPU,

@@ -171,7 +171,6 @@ EXPERIMENTS = {
 
 GROUP = Model("STL, group", "stl", {"preset": "group"})
 UNTRAINED_GROUP = Model("untrained, group", "stl", {"preset": "group", "steps": 0})
-_NO_FLIPS = {"transformations": ["crop", "jitter", "grey"]}
 
 
 def _at_scale(models: Sequence[Model], ships: Model | None = None) -> Experiment:
@@ -217,12 +216,6 @@ _OWN_STARTS = _group("group, own starts", filter_energies=False, pair_starts="ow
 _WITH_THE_BRANCH = Model(
     "STL, with the branch", "stl", {"equivariant_share": 0.25, "filter_energies": True}
 )
-_SUSPECTS = [
-    EQUIMOD,
-    Model("EquiMod without the constant", "equimod", {"label_constant": 0}),
-    STL,
-    Model("STL without flips", "stl", _NO_FLIPS),
-]
 _FOUR = (SIMCLR, STL, SHARP, EQUIMOD)
 _AT_THREE_LENGTHS = seeded(UNTRAINED, *_FOUR, *_longer(4, *_FOUR, AUGSELF), *_longer(16, *_FOUR))
 
@@ -278,7 +271,6 @@ EXPERIMENTS |= {
         data=("photos", PRETRAINING_COPY),
     ),
     "stl-ways": table(seeded(STL, EQUIMOD), stl_scores.WAYS, name="stl-ways"),
-    "stl-ranking": table(_SUSPECTS, EQUIVARIANCE),
     "stl-rotations": Experiment(
         "stl-rotations",
         "stl-rotations",

@@ -170,7 +170,6 @@ def test_records_of_the_release_count_as_done(root, real_data, tmp_path, capsys)
 def job_for(name, profile, out, data=""):
     has_no_download = name in (
         "abcd-viewpoint",
-        "abcd-turntable",
         "depth",
         "stl-scale",
         "stl-group",

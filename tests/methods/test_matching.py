@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -14,7 +13,7 @@ from torchvision.transforms.v2 import functional as tv
 
 import stlkit
 from stlbook.experiments import EXPERIMENTS
-from stlbook.experiments.abcd_scores import error_after_offset, viewpoint_errors
+from stlbook.experiments.abcd_scores import viewpoint_errors
 from stlkit.cli import main
 from stlkit.data.samplers import grouped_batches
 from stlkit.errors import InputError
@@ -159,8 +158,6 @@ def test_errors_in_degrees():
     asked = pd.DataFrame({"azimuth": [350, 0, 0], "elevation": [0, 90, 45]})
     found = pd.DataFrame({"azimuth": [10, 180, 180], "elevation": [0, 90, 45]})
     assert viewpoint_errors(asked, found) == pytest.approx([20, 0, 90], abs=1e-4)
-    assert error_after_offset(pd.Series([100, -260, 105, 95, 7]), 360) == 5
-    assert error_after_offset(pd.Series(np.arange(0, 360, 5)), 360) == 90
 
 
 @pytest.mark.filterwarnings("ignore:Using batches")
@@ -168,9 +165,7 @@ def test_errors_in_degrees():
     "name, score",
     [
         ("abcd-matched", "top1, new domains"),
-        ("abcd-half", "top1"),
         ("abcd-viewpoint", "median error"),
-        ("abcd-turntable", "after an offset"),
     ],
 )
 def test_each_experiment_runs_on_a_readers_own_objects(toys, tmp_path, monkeypatch, name, score):
