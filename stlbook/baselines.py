@@ -50,7 +50,7 @@ class _LightlyViews(Dataset):
             size,
             cj_strength=0.5,
             min_scale=sampling.CROP_AREA[0],
-            gaussian_blur=0.5 * blurred,
+            gaussian_blur=0.5 if blurred else 0,
             sigmas=sampling.blur_range(size),
             normalize={"mean": list(MEAN), "std": list(STD)},
         )

@@ -169,9 +169,8 @@ class Evidence:
 def _groups(records: Records) -> dict[tuple[str, str], Records]:
     groups: dict[tuple[str, str], Records] = {}
     for record in records:
-        groups.setdefault((record["settings"]["profile"], record["data"]["name"]), []).append(
-            record
-        )
+        key = record["settings"]["profile"], record["data"]["name"]
+        groups.setdefault(key, []).append(record)
     return groups
 
 

@@ -23,8 +23,8 @@ def new_record(
     data: dict[str, Any],
     device: str,
     hardware: str,
-    seconds: float,
     metrics: Any,
+    seconds: float = 0,
     label: str = "",
 ) -> dict[str, Any]:
     record: dict[str, Any] = {"format": FORMAT, "experiment": experiment}

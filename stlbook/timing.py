@@ -140,19 +140,18 @@ def reproduce_speed(experiment: str, profile: str, data: str, out: Path, dry_run
     device, images = devices.choose_device(trials[0].device), load_images(data, size=96)
     if len(images := images[:_MOST_IMAGES]) < _AUGMENTED_IMAGES:
         raise InputError(f"The benchmark needs {_AUGMENTED_IMAGES} images; got {len(images)}.")
-    path, hardware = (
-        out / f"{experiment}-{profile}-{device.type}.json",
-        devices.describe_hardware(device),
-    )
+    path = out / f"{experiment}-{profile}-{device.type}.json"
+    hardware = devices.describe_hardware(device)
     settings = {"profile": profile, "rounds": turns * trials[0].rounds, "device": device.type}
-    facts: dict[str, Any] = {
-        "device": device.type,
-        "hardware": hardware,
-        "seconds": 0,
-        "metrics": [],
-    }
     settings.update(finished=False, failed=[])
-    record = new_record(experiment, settings=settings, data=asdict(summarise(images)), **facts)
+    record = new_record(
+        experiment,
+        settings=settings,
+        data=asdict(summarise(images)),
+        device=device.type,
+        hardware=hardware,
+        metrics=[],
+    )
     record = read_record(path) if path.exists() else record
     if record["settings"].get("finished", True):
         note(f"{path} exists; not run again.")

@@ -228,7 +228,7 @@ def code_maps(codes: Mapping[str, Codes], columns: int, seed: int = 0) -> Figure
         x, y = umap_layout(each.vectors, seed=seed).T
         for kind in TYPES:
             chosen = each.types == kind
-            size = np.abs(each.intensity[chosen] - (kind != "hue"))
+            size = np.abs(each.intensity[chosen] - (0 if kind == "hue" else 1))
             style: Any = {"color": COLOURS[kind], "linewidth": 0, "alpha": 0.75, "label": kind}
             axes.scatter(x[chosen], y[chosen], 1 + 14 * (size / size.max()) ** 2, **style)
         axes.axis("on")

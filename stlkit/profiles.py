@@ -1,6 +1,6 @@
 """From a method, a profile, a preset and the reader's overrides to a run's settings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from stlkit.errors import InputError, unknown
@@ -175,6 +175,14 @@ def _preset(method: str | type[Method], profile: str, name: str | None) -> dict[
     if "encoder" in presets[name] and profile not in ("colab", "paper"):
         raise InputError(f"The preset {name!r} is a full-size recipe. Use it with profile='paper'.")
     return presets[name]
+
+
+def overridden(keywords: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Keywords of `train`, in which a length replaces the one before, whichever unit each is in."""
+    lengths = {"steps", "epochs"}
+    if changes.keys() & lengths:
+        keywords = {name: value for name, value in keywords.items() if name not in lengths}
+    return {**keywords, **changes}
 
 
 def _with_one_length(overrides: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from stlkit.data.catalogue import locate, source_name
 from stlkit.data.images import hold_out
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS
-from stlkit.profiles import choose_settings, keywords_of
+from stlkit.profiles import choose_settings, keywords_of, overridden
 from stlkit.support import processes
 from stlkit.support.settings import MANNER, Settings
 from stlkit.training import Run
@@ -186,8 +186,7 @@ class Job:
             keywords.update(self.experiment.keywords(self, model))
         taken = _settable(model)
         asked = {name: value for name, value in self.overrides.items() if name in taken}
-        _update(keywords, asked)
-        _update(keywords, model.overrides)
+        keywords = overridden(overridden(keywords, asked), model.overrides)
         if model.length != 1:
             usual = choose_settings(model.method, **keywords)
             length = "epochs" if usual.steps is None else "steps"
@@ -249,11 +248,3 @@ def _settable(model: Model) -> set[str]:
     if METHODS[model.method].presets:
         taken.add("preset")
     return taken - {"seed"}
-
-
-def _update(keywords: dict[str, Any], changes: dict[str, Any]) -> None:
-    """A length replaces the one before, whichever unit each is in."""
-    if changes.keys() & {"steps", "epochs"}:
-        keywords.pop("steps", None)
-        keywords.pop("epochs", None)
-    keywords.update(changes)

@@ -16,6 +16,7 @@ from stlkit.data import Images
 from stlkit.data.images import summarise
 from stlkit.errors import InputError, TrainingError
 from stlkit.methods.lord import on_frozen_code
+from stlkit.profiles import overridden
 from stlkit.results import read_record
 from stlkit.support import devices, processes
 from stlkit.support.console import duration, note
@@ -101,9 +102,8 @@ def rehearse(job: Job) -> None:
 
 
 def _two_steps(job: Job, model: Model) -> Run:
-    keywords = {**job.keywords(model), **job.manner, "steps": 2}
+    keywords = overridden(job.keywords(model) | job.manner, {"steps": 2})
     keywords.update(compile=False, progress=False, tensorboard=False)
-    keywords.pop("epochs", None)
     frozen = _two_steps(job, model.frozen) if model.frozen else None
     return train(model.method, job.images(model)[0], frozen=frozen, **keywords)
 

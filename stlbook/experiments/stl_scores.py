@@ -53,9 +53,13 @@ def _rows(table: pd.DataFrame) -> Any:
     return table.reset_index().to_dict("records")
 
 
-def space_of(subject: Subject) -> evaluation.EquivariantSpace:
-    count = min(1024, subject.effort.probe_images)
-    return evaluation.EquivariantSpace(subject.run, some(subject.images, count))
+def _space(subject: Subject, project: Any = None) -> evaluation.EquivariantSpace:
+    known = some(subject.images, min(1024, subject.effort.probe_images))
+    return evaluation.EquivariantSpace(subject.run, known, project=project)
+
+
+def _codes_of(run: Run, images: Images) -> evaluation.Codes:
+    return evaluation.transformation_codes(run, images, pairs_per_image=max(2, 400 // len(images)))
 
 
 def _prediction(subject: Subject) -> Metrics:
@@ -70,18 +74,22 @@ def _prediction(subject: Subject) -> Metrics:
 def _equivariance(subject: Subject) -> Metrics:
     chosen = some(subject.test, subject.effort.images)
     views = subject.effort.views
-    table = evaluation.score_equivariance(space_of(subject), chosen, transformations=views)
+    table = evaluation.score_equivariance(_space(subject), chosen, transformations=views)
     return {"equivariance": _rows(table)}
 
 
 def _ways(subject: Subject) -> Metrics:
     """The paper does not say where it compares a prediction with the views. We try three ways."""
-    run, known = subject.run, some(subject.images, min(1024, subject.effort.probe_images))
+    g_equi = subject.run.model.get_submodule("g_equi")
     # `EquivariantSpace` measures a module's statistics afresh, and calls a function as it is.
-    ways = {"own statistics": None, "stored statistics": run.model.get_submodule("g_equi").forward}
+    ways = {
+        "own statistics": None,
+        "stored statistics": g_equi.forward,
+        "no projector": torch.clone,
+    }
     chosen, rows = some(subject.test, subject.effort.images), []
-    for way, project in {**ways, "no projector": torch.clone}.items():
-        space = evaluation.EquivariantSpace(run, known, project=project)
+    for way, project in ways.items():
+        space = _space(subject, project)
         table = evaluation.score_equivariance(space, chosen, transformations=subject.effort.views)
         rows += _rows(table.xs("φ", level="predictor")[["mrr"]].assign(way=way))
     return {"ways": rows}
@@ -89,7 +97,7 @@ def _ways(subject: Subject) -> Metrics:
 
 def _laws(subject: Subject) -> Metrics:
     chosen = some(subject.test, min(200, subject.effort.images))  # "same image" depends on this
-    table = evaluation.score_group_laws(space_of(subject), chosen)
+    table = evaluation.score_group_laws(_space(subject), chosen)
     return {"laws": _rows(table.groupby(["walk", "predictor"], sort=False).mean())}
 
 
@@ -103,7 +111,7 @@ def _crop_apart(codes: evaluation.Codes) -> float:
 
 def _codes(subject: Subject) -> Metrics:
     run, test = subject.run, _test_images(subject)
-    codes = evaluation.transformation_codes(run, test, pairs_per_image=max(2, 400 // len(test)))
+    codes = _codes_of(run, test)
     scores = evaluation.score_codes(codes).to_dict()
     scores["image"] = evaluation.image_dependence(
         run, test, transformations=min(32, subject.effort.views)
@@ -120,10 +128,7 @@ def _probes(subject: Subject) -> Metrics:
         if subject.images.labels is not None:
             found["knn"] = evaluation.knn_probe(run, subject.images, subject.test)
         if run.settings.method == "stl":
-            test = _test_images(subject)
-            codes = evaluation.transformation_codes(
-                run, test, pairs_per_image=max(2, 400 // len(test))
-            )
+            codes = _codes_of(run, _test_images(subject))
             found.update(evaluation.score_codes(codes).to_dict())
         return found
 

@@ -90,23 +90,15 @@ def chapters_showing(notebooks: Path) -> dict[tuple[str, str], list[str]]:
     return found
 
 
-def ledger(records: str | None = None) -> dict[str, list[Row]]:
-    """`records` is a folder whose GPU records, if it has any, take the place of ours."""
-    sections = {f"The {paper} paper": list(rows_of(paper)) for paper in PAPERS}
-    if from_a_gpu := gpu.rows(records):
-        sections["On a GPU"] = from_a_gpu
-    return sections
-
-
 def as_markdown(records: str | None = None, notebooks: Path | None = None) -> str:
-    """Every row, for a page in `book/`. Each links to the one of `notebooks` that shows it."""
+    """Every row, for a page in `book/`. Each links to the one of `notebooks` that shows it.
+
+    `records` is a folder whose GPU records, if it has any, take the place of ours.
+    """
     blocks = []
     for paper in PAPERS:
         rows, link = rows_of(paper), _links(paper, notebooks)
-        blocks += [
-            f"## The {paper} paper",
-            _counts(rows),
-        ]
+        blocks += [f"## The {paper} paper", _counts(rows)]
         for source in dict.fromkeys(row.source for row in rows):
             own = [row for row in rows if row.source == source]
             blocks.append(in_full(own, f"{source}.", link, anchor(paper, source)))
@@ -118,12 +110,11 @@ def as_markdown(records: str | None = None, notebooks: Path | None = None) -> st
 
 def main_claims(paper: str, notebooks: Path) -> str:
     """A short table of what the paper claims and what held, without figures."""
+    rows = sorted((row for row in rows_of(paper) if row.main), key=lambda row: row.main)
+    link = _links(paper, notebooks)
+    cells = (f"<td>{_text(row.claim)}. {link(row)}</td> <td>{_verdict(row)}</td>" for row in rows)
     caption = f"What the {paper} paper claims, and what we found"
-    return in_brief(_main(rows_of(paper)), caption, _links(paper, notebooks)) + "\n"
-
-
-def _main(rows: list[Row]) -> list[Row]:
-    return sorted((row for row in rows if row.main), key=lambda row: row.main)
+    return _table(caption, ["Claim", "Verdict"], cells) + "\n"
 
 
 def _counts(rows: list[Row]) -> str:
@@ -155,11 +146,6 @@ def in_full(rows: Sequence[Row], caption: str, link: Link | None = None, id_: st
         for row in rows
     )
     return _table(caption, ["Claim", "The paper", "Ours", "Verdict"], cells, id_)
-
-
-def in_brief(rows: Sequence[Row], caption: str, link: Link) -> str:
-    cells = (f"<td>{_text(row.claim)}. {link(row)}</td> <td>{_verdict(row)}</td>" for row in rows)
-    return _table(caption, ["Claim", "Verdict"], cells)
 
 
 def _table(caption: str, columns: list[str], rows: Iterable[str], id_: str = "") -> str:

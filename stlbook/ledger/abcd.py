@@ -198,10 +198,8 @@ def _three_choices(records: Records) -> list[Row]:
         figure, verdict = exceeds(ranks[name].tolist(), 3.5, 1, sign=-1)
         claim = f"{name.replace('_', ' ').capitalize()} "
         claim += "is among the three transformations that autoencoders ignore most"
-        measure, rank = (
-            named("Its rank of 13, where 1 is the most ignored", -1),
-            f"{printed[name]:g}",
-        )
+        measure = named("Its rank of 13, where 1 is the most ignored", -1)
+        rank = f"{printed[name]:g}"
         found.append(
             Row("Table 1", claim, rank, figure, _of_studies(studies), "", verdict, measure)
         )

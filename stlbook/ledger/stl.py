@@ -48,7 +48,8 @@ def _scale(records: Records) -> str:
 def _measured(records: Records, part: str, column: str, measure: str, sign: int = 1) -> Measured:
     records, in_percent = _own(records), "%" in measure
     values = values_of(records, part, column)
-    values = {name: [100**in_percent * value for value in each] for name, each in values.items()}
+    unit = 100 if in_percent else 1
+    values = {name: [unit * value for value in each] for name, each in values.items()}
     decimals = 1 if in_percent else 3 if part == "prediction" else 2
     return Measured(values, decimals, _scale(records), "", sign, measure, _IN_WORDS)
 
@@ -85,10 +86,8 @@ def _intensities(records: Records) -> list[Row]:
     measure, found = "Rank correlation (Spearman's ρ) of the predicted with the true intensity", []
     for kind in ("crop", "brightness", "contrast", "saturation", "hue"):
         change = "a crop" if kind == "crop" else f"a change of {kind}"
-        claim, scores = (
-            f"STL's code tells how strong {change} was",
-            _measured(records, "codes", kind, measure),
-        )
+        claim = f"STL's code tells how strong {change} was"
+        scores = _measured(records, "codes", kind, measure)
         found.append(scores.beats("Fig. 4", claim, "STL", ["untrained"]))
     return found
 
@@ -118,10 +117,8 @@ def _on_imagenet(number: int, records: Records) -> list[Row]:
         scores = _accuracy(records, in_domain=True, on_imagenet=True)
         printed = paper_table("stl-3").set_index("method")["accuracy"]
     else:
-        claim, boxes = (
-            "STL is a better start for an object detector",
-            of_experiment(records, "stl-4"),
-        )
+        claim = "STL is a better start for an object detector"
+        boxes = of_experiment(records, "stl-4")
         scores = Measured(
             values_of(boxes, "scores", "AP"), 1, _scale(boxes), "", 1, "Average precision (%)"
         )
@@ -151,26 +148,15 @@ def _prediction(records: Records) -> list[Row]:
 
 def _equivariance(records: Records) -> list[Row]:
     ranks = replace(measured_rank(_own(records), _scale(_own(records)), ""), in_words=_IN_WORDS)
-    p = _printed_ranks()
-    rivals = ["SEN", "EquiMod", "SIE"]
-    return [
-        ranks.beats(
-            "Table 6",
-            "STL predicts a transformed image's features better than methods that are told the "
-            "transformation",
-            "STL",
-            rivals,
-            (p["STL"], p[rivals].max()),
-            main=7,
-        ),
-        ranks.beats(
-            "Table 6",
-            "The transformation loss improves the prediction of a transformed image's features",
-            "STL",
-            ["STL without L_trans"],
-            (p["STL"], p["STL w/o L_trans"]),
-        ),
-    ]
+    p, rivals = _printed_ranks(), ["SEN", "EquiMod", "SIE"]
+    claim = (
+        "STL predicts a transformed image's features better than methods that are told the "
+        "transformation"
+    )
+    ahead = ranks.beats("Table 6", claim, "STL", rivals, (p["STL"], p[rivals].max()), main=7)
+    claim = "The transformation loss improves the prediction of a transformed image's features"
+    figures = p["STL"], p["STL w/o L_trans"]
+    return [ahead, ranks.beats("Table 6", claim, "STL", ["STL without L_trans"], figures)]
 
 
 def _losses(records: Records) -> list[Row]:
@@ -225,27 +211,13 @@ def _targets(records: Records) -> list[Row]:
 def _bases(records: Records) -> list[Row]:
     outside, found = _accuracy(records), []
     for base in ("BYOL", "SimSiam", "Barlow Twins"):
-        p, model, rivals = (
-            in_paper("stl-9", "base")[base],
-            f"STL on {base}",
-            [f"{r} on {base}" for r in _TWO],
-        )
-        found += [
-            outside.beats(
-                "Table 9",
-                f"Adding STL to {base} improves its transfer",
-                model,
-                [base],
-                (p["STL"], p["base"]),
-            ),
-            outside.beats(
-                "Table 9",
-                f"Added to {base}, STL transfers better than AugSelf and EquiMod",
-                model,
-                rivals,
-                (p["STL"], p[_TWO].max()),
-            ),
-        ]
+        p = in_paper("stl-9", "base")[base]
+        model = f"STL on {base}"
+        claim = f"Adding STL to {base} improves its transfer"
+        found.append(outside.beats("Table 9", claim, model, [base], (p["STL"], p["base"])))
+        claim = f"Added to {base}, STL transfers better than AugSelf and EquiMod"
+        rivals = [f"{rival} on {base}" for rival in _TWO]
+        found.append(outside.beats("Table 9", claim, model, rivals, (p["STL"], p[_TWO].max())))
     return found
 
 
@@ -343,19 +315,13 @@ def _rank_by_way(records: Records) -> list[Row]:
         "stored statistics": "behind the projector, with the statistics that training stored",
         "no projector": "on the features themselves",
     }
-    return [
-        replace(
-            measured_rank(runs, _scale(runs), ""),
-            values=values_of(runs, "ways", "mrr", family="all", way=way),
-        ).beats(
-            "Table 6, scored otherwise",
-            f"{_AHEAD}, if we compare {where}",
-            "STL",
-            ["EquiMod"],
-            printed,
-        )
-        for way, where in ways.items()
-    ]
+    found = []
+    for way, where in ways.items():
+        values = values_of(runs, "ways", "mrr", family="all", way=way)
+        ranks = replace(measured_rank(runs, _scale(runs), ""), values=values)
+        claim = f"{_AHEAD}, if we compare {where}"
+        found.append(ranks.beats("Table 6, scored otherwise", claim, "STL", ["EquiMod"], printed))
+    return found
 
 
 SECTIONS = {

@@ -16,7 +16,7 @@ from stlkit.data.pictures import CHOICES
 from stlkit.errors import InputError, TrainingError, unknown
 from stlkit.evaluation.held_out import Parts, View, parts_to_compare_on
 from stlkit.evaluation.summary import method_scores, probe_answers
-from stlkit.profiles import choose_settings
+from stlkit.profiles import choose_settings, overridden
 from stlkit.results.paired import gap_and_error
 from stlkit.support.console import counted, duration, note, progress_bar
 from stlkit.training import Run, train
@@ -90,12 +90,7 @@ def _listed(seeds: Any) -> list[int]:
 def _entry(name: str, model: Any, shared: Keywords) -> Run | Keywords:
     if not isinstance(model, Mapping):
         return open_model(model)
-    own = dict(model)
-    shared = dict(shared)
-    if own.keys() & {"steps", "epochs"}:  # a length replaces the shared one, in either unit
-        shared.pop("steps", None)
-        shared.pop("epochs", None)
-    recipe = {"profile": "quick"} | shared | own
+    recipe = {"profile": "quick"} | overridden(shared, model)
     if "method" not in recipe:
         raise InputError(f"The model {name!r} needs a method, as in {{'method': 'stl'}}.")
     if taken := sorted(recipe.keys() & _SET_HERE):

@@ -283,7 +283,7 @@ def split_name(name: str | None) -> str:
 
 def with_domains(images: Images, user: str) -> Images:
     """The images that share their label with another. `user` is named in the messages."""
-    labels = torch.full((len(images),), UNLABELLED) if images.labels is None else images.labels
+    labels = torch.from_numpy(numbered_labels(images))
     _, place, sizes = labels.unique(return_inverse=True, return_counts=True)
     labelled = labels != UNLABELLED
     usable = labelled & (sizes[place] > 1)

@@ -150,7 +150,8 @@ class Schedule:
     def rate(self, step: int) -> float:
         """The learning rate of a step."""
         time = 24 * step / self.steps
-        return self.learning_rate * min(1, (1 + 2 * time) / 3) / 10 ** ((time >= 18) + (time >= 22))
+        falls = sum(time >= start for start in (18, 22))
+        return self.learning_rate * min(1, (1 + 2 * time) / 3) / 10**falls
 
 
 def train_detector(

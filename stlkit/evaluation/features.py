@@ -85,10 +85,8 @@ def _as_vectors(output: Any, count: int) -> Tensor:
     elif isinstance(output, tuple | list) and any(map(torch.is_tensor, output)):
         picks, kind = {f"[{place}]": value for place, value in enumerate(output)}, "tuple or list"
     elif not isinstance(output, Tensor | np.ndarray | tuple | list):
-        picks, kind = (
-            {f".{name}": getattr(output, name) for name in dir(output)},
-            type(output).__name__,
-        )
+        picks = {f".{name}": getattr(output, name) for name in dir(output)}
+        kind = type(output).__name__
     if picks:
         shapes = {
             pick: tuple(value.shape) for pick, value in picks.items() if torch.is_tensor(value)

@@ -92,7 +92,12 @@ class FeatureEncoder(nn.Module):
         return self.backbone(laid_out((pixels - self.mean) / self.std))
 
     def load_pretrained(self) -> None:
-        load_pretrained(self.backbone, self.name, self.size)
+        """What `pretrained=True` does. A reader's own module has brought its weights along."""
+        if self.name.startswith(TIMM) and has_values(self.backbone):
+            pretrained = timm_model(self.name, self.size, pretrained=True)
+            self.backbone.load_state_dict(pretrained.state_dict())
+        elif not is_foreign(self.name):
+            load_imagenet_weights(self.backbone, self.name, "pretrained=False")
 
 
 def coarsest_side(size: int, halvings: int) -> int:
@@ -174,14 +179,6 @@ _MODELS = {"resnet18": "resnet18.a1_in1k", "resnet50": "resnet50.a1_in1k", "vgg1
 def has_values(network: nn.Module) -> bool:
     """A network on the meta device is only there to be measured, and needs no download."""
     return not any(weight.is_meta for weight in network.parameters())
-
-
-def load_pretrained(network: nn.Module, name: str, size: int) -> None:
-    """What `pretrained=True` does. A reader's own module has brought its weights along."""
-    if name.startswith(TIMM) and has_values(network):
-        network.load_state_dict(timm_model(name, size, pretrained=True).state_dict())
-    elif not is_foreign(name):
-        load_imagenet_weights(network, name, "pretrained=False")
 
 
 def load_imagenet_weights(network: nn.Module, name: str, otherwise: str) -> None:

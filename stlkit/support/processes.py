@@ -2,8 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -11,22 +10,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-Result = TypeVar("Result")
-_alone: list[bool] = []  # a plain list, which torch.compile can read
+T = TypeVar("T")
 
 
 def _joined() -> bool:
-    return dist.is_available() and dist.is_initialized() and not _alone
-
-
-@contextmanager
-def alone() -> Iterator[None]:
-    """Inside, each process works as if there were no others."""
-    _alone.append(True)
-    try:
-        yield
-    finally:
-        _alone.pop()
+    return dist.is_available() and dist.is_initialized()
 
 
 def count() -> int:
@@ -65,7 +53,7 @@ def parallel(model: nn.Module, partly_unused: bool) -> nn.Module:
     return nn.parallel.DistributedDataParallel(model, find_unused_parameters=partly_unused)
 
 
-def from_first(action: Callable[[], Result]) -> Result:
+def from_first(action: Callable[[], T]) -> T:
     """Run `action` in the first process alone; all get its result, or all raise its error."""
     if count() == 1:
         return action()
@@ -81,7 +69,7 @@ def from_first(action: Callable[[], Result]) -> Result:
     return outcome[0]
 
 
-def from_all(value: Result) -> list[Result]:
+def from_all(value: T) -> list[T]:
     """Every process's `value`."""
     values = [value] * count()
     if count() > 1:

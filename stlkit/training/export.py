@@ -59,11 +59,9 @@ def _graph(encoder: nn.Module, size: int, suffix: str) -> bytes:
     shapes = ({0: torch.export.Dim("batch", min=1, max=2**15)},)
     try:
         # This fails if the batch's length gets fixed, where ONNX's own tracing would go on.
-        program, content = (
-            torch.export.export(network, example, dynamic_shapes=shapes),
-            io.BytesIO(),
-        )
+        program = torch.export.export(network, example, dynamic_shapes=shapes)
         if suffix == ".pt2":
+            content = io.BytesIO()
             torch.export.save(program, content, extra_files={"origin": _SIGNATURE})
             return content.getvalue()
         names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["features"]}

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.data import Images
-from stlkit.data.images import UNLABELLED, Summary
+from stlkit.data.images import Summary, numbered_labels
 from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.errors import InputError
 from stlkit.losses.stl import Terms
@@ -45,8 +45,7 @@ class Stepper:
         self.network = processes.parallel(model, model.stages > 1 or not is_all_ours(model))
 
         self.pixels = devices.keep_resident(images.pixels, device)
-        unlabelled = torch.full((len(images),), UNLABELLED)
-        self.labels = (unlabelled if images.labels is None else images.labels).to(device)
+        self.labels = torch.from_numpy(numbered_labels(images)).to(device)
         self.sampler = model.sampler(images)
 
         self.optimizers = model.optimizers()

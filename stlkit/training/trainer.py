@@ -19,7 +19,7 @@ from stlkit.support.console import note
 from stlkit.support.settings import MANNER
 from stlkit.training.board import Board, probe_images
 from stlkit.training.checkpoints import Checkpoint
-from stlkit.training.cpu import keeping_freed_memory, sharing_cores
+from stlkit.training.cpu import keeping_freed_memory
 from stlkit.training.folder import RunFolder
 from stlkit.training.identity import objection
 from stlkit.training.loop import Loop
@@ -155,7 +155,7 @@ def _fit(plan: Plan, record: Checkpoint, manner: Manner) -> Checkpoint:
             f"{manner.precision}."
         )
     for_speed = keeping_freed_memory() if device.type == "cpu" else devices.fastest_convolutions()
-    with devices.private_randomness(device), for_speed, sharing_cores(), ExitStack() as held:
+    with devices.private_randomness(device), for_speed, ExitStack() as held:
         try:
             compiled = manner.compiles((settings.steps or 0) - record.step)
             stepper = Stepper(model, plan.images, device, manner.precision, compiled)

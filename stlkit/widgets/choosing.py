@@ -22,20 +22,8 @@ from stlkit.transforms.table import look_up
 EXAMPLES = 6
 
 
-def shuffled(images: Images, count: int, size: int, seed: int, least: int = 2) -> Tensor:
-    """Up to `count` of the images, as floats of `size` pixels."""
-    if not isinstance(images, Images) or len(images) < least:
-        raise InputError(f"This widget needs Images from load_images, {least} or more of them.")
-    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(seed))
-    return torch.cat([*float_batches(images.pixels[order[:count]], size)])
-
-
-def examples(pixels: Tensor) -> Tensor:
-    """A few of the images with much detail and unlike colours: on a plain sky nothing shows."""
-    return pixels[example_rows(pixels)]
-
-
 def example_rows(pixels: Tensor) -> Tensor:
+    """A few of the images with much detail and unlike colours: on a plain sky nothing shows."""
     detail = pixels.std((2, 3)).mean(1)
     rich = detail.argsort(descending=True)[: max(EXAMPLES, len(pixels) // 2)]
     colours, chosen = pixels[rich].mean((2, 3)), [0]
@@ -49,10 +37,6 @@ def example_rows(pixels: Tensor) -> Tensor:
 def look_the_same(before: Tensor, after: Tensor) -> Tensor:
     """Whether each pair of images is the same, to within half a grey level."""
     return (after - before).abs().amax((-3, -2, -1)) < 0.5 / 255
-
-
-def numbered(count: int) -> list[str]:
-    return [f"image {number + 1}" for number in range(count)]
 
 
 def levels(name: Kind, count: int) -> Tensor:
@@ -98,10 +82,14 @@ def one_photograph(name: str, content: bytes, size: int, reading: Reading) -> Im
     return Images(pixels, paths=[name], name=name, identities=np.array([picture.identity]))
 
 
+def require_images(images: Any) -> None:
+    if not isinstance(images, Images) or not len(images):
+        raise InputError("This widget needs Images from load_images, 1 or more of them.")
+
+
 def company(images: Images, size: int) -> Images:
     """Images to compare with: these, or the embedded photographs if these are too few."""
-    if not isinstance(images, Images) or not len(images):
-        raise InputError("This widget needs Images from load_images, one or more of them.")
+    require_images(images)
     return images if len(images) >= _LEAST_COMPANY else load_images("photos", "test", size)
 
 

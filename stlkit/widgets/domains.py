@@ -17,7 +17,7 @@ from stlkit.evaluation.invariance import NO_CHANGE
 from stlkit.networks import Perceptual
 from stlkit.training import Run
 from stlkit.transforms import OneOf
-from stlkit.widgets.choosing import EXAMPLES, examples, numbered, shuffled
+from stlkit.widgets.choosing import EXAMPLES, drawn, example_rows, require_images
 from stlkit.widgets.panel import Control, Panel, Pictures
 
 _STRENGTHS = ("weak", "medium", "strong")
@@ -52,10 +52,12 @@ def autoencoder_study(
 
     The arguments are those of `evaluation.measure_invariance`.
     """
+    require_images(images)
     redraw = run.reconstruct if isinstance(run, Run) else run
-    size = run.settings.size if isinstance(run, Run) else getattr(images, "size", 0)
+    size = run.settings.size if isinstance(run, Run) else images.size
     device, pictures = device_of(run), Pictures()
-    x = examples(shuffled(images, 200, size, seed, least=1)).to(device)
+    pool = drawn(images, 200, size, seed).pixels
+    x = pool[example_rows(pool)].to(device)
     perceive, redrawn, cases = Perceptual(distance).to(device), redraw(x).to(device), {}
     for name, (_, values) in _CHANGES.items():
         for value in values:
@@ -83,7 +85,7 @@ def autoencoder_study(
         return {"pair": pair, "verdict": verdict + only}
 
     controls = [
-        Control("Image", numbered(len(x))),
+        Control("Image", [f"image {row + 1}" for row in range(len(x))]),
         Control("Change", [name.replace("_", " ") for name in _CHANGES]),
         Control("Strength", _STRENGTHS, start=1, slider=True),
     ]

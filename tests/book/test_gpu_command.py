@@ -65,7 +65,7 @@ def test_the_ledger_shows_records_from_a_gpu_and_no_others(records, tmp_path):
     facts = {"settings": {"profile": "paper"}, "data": {}, "seconds": 1, "metrics": rounds}
     save_record(tmp_path / "cost.json", new_record("stl-1", device="cuda", hardware="A", **facts))
 
-    rows = ledger.ledger(str(tmp_path))["On a GPU"]
+    rows = ledger.gpu.rows(str(tmp_path))
     minutes = [(row.ours[:4], row.verdict) for row in rows if "20 minutes" in row.claim]
     assert minutes == [("27.6", "does not hold at this scale"), ("13.8", "holds at this scale")]
     sources = {"ABCD, Table 3", "ABCD, Table 5", "STL, Table 5", "STL, Table 6", "STL, Table 11"}

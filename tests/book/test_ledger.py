@@ -14,9 +14,9 @@ from stlbook.ledger import (
     PAPERS,
     as_markdown,
     chapters_showing,
+    gpu,
     in_full,
     judged,
-    ledger,
     main_claims,
     rows_of,
 )
@@ -93,8 +93,12 @@ def test_a_lone_pair_of_probes_borrows_the_largest_deviation_or_stays_inconclusi
     assert measured.paired_lead("a", "b") == pytest.approx((10, (2 * 2**2 + 0.3**2) ** 0.5), 1e-3)
 
 
+def all_rows():
+    return [*map(rows_of, PAPERS), gpu.rows()]
+
+
 def test_every_table_has_a_row_and_a_command_and_only_missing_data_is_not_run():
-    for rows, tables in zip(ledger().values(), ({*range(1, 10), 11}, {*range(1, 7)})):
+    for rows, tables in zip(all_rows(), ({*range(1, 10), 11}, {*range(1, 7)})):
         assert {int(n) for row in rows for n in re.findall(r"Tables? (\d+)", row.source)} == tables
         for row in rows:
             assert row.command.split()[0] in {*EXPERIMENTS, *BENCHMARKS}
@@ -125,7 +129,7 @@ def test_best_and_faster_are_judged_from_the_same_runs(top1, seconds, best, fast
 
 
 def test_every_figure_is_named_and_no_claim_is_in_symbols():
-    for row in (row for rows in ledger().values() for row in rows):
+    for row in (row for rows in all_rows() for row in rows):
         assert row.measure.endswith(("↑", "↓")) or not re.search(r"\d", row.printed + row.ours)
         assert len(row.ours_by_model) == 2 * (" against " in row.ours)
         assert len(row.printed_by_model) == 2 * (" against " in row.printed)
@@ -161,9 +165,7 @@ def test_the_main_claims_come_first_and_a_row_links_to_the_chapter_that_calls_fo
 
 
 def test_the_readmes_verdicts_are_the_ledgers(root):
-    known = {
-        (" ".join(row.ours.split()), row.verdict) for rows in ledger().values() for row in rows
-    }
+    known = {(" ".join(row.ours.split()), row.verdict) for rows in all_rows() for row in rows}
     section = (root / "README.md").read_text(encoding="utf-8").split("## What reproduces")[1]
     table = re.findall(r"^\| [^|]+ \| (\d[^|]*) \| ([^|]+) \|$", section.split("\n## ")[0], re.M)
     assert len(table) >= 4 and set(table) <= known
