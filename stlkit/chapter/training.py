@@ -6,6 +6,7 @@ from typing import Any
 from stlkit.data.images import Images, summarise
 from stlkit.errors import InputError
 from stlkit.support.console import duration
+from stlkit.support.devices import choose_device as choose_device  # the chapters get it here
 from stlkit.support.settings import MANNER
 from stlkit.training.own_code import Digests
 from stlkit.training.trainer import seconds_left

@@ -1,17 +1,6 @@
 """The networks that methods are built from."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from stlkit.networks.perceptual import Perceptual
-
-__all__ = ["Perceptual"]
-
-
-def __getattr__(name: str) -> Any:
-    """`STLLoss` needs only `mlp`, so the encoders are not imported until they are asked for."""
-    if name != "Perceptual":
-        raise AttributeError(f"module 'stlkit.networks' has no attribute {name!r}")
-    from stlkit.networks.perceptual import Perceptual
-
-    return Perceptual
+# The names in __init__.pyi resolve on first use, since `STLLoss` needs only `mlp`.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,10 @@
+from .boxes import Scene as Scene
+from .boxes import Scenes as Scenes
+from .boxes import load_scenes as load_scenes
+from .images import Images as Images
+from .images import content_factors as content_factors
+from .load import Task as Task
+from .load import load_images as load_images
+from .load import load_task as load_task
+from .load import load_train_and_test as load_train_and_test
+from .samplers import domain_batches as domain_batches

@@ -1,0 +1,1 @@
+from .perceptual import Perceptual as Perceptual
