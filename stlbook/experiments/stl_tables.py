@@ -32,7 +32,7 @@ from stlbook.experiments.stl_scores import (
 from stlkit.data import Images, load_images
 from stlkit.data.pictures import Reading
 from stlkit.errors import InputError
-from stlkit.evaluation.held_out import View, parts_to_compare_on
+from stlkit.evaluation.held_out import ModelInput, parts_to_compare_on
 
 SIMCLR, STL = Model("SimCLR", "simclr"), Model("STL", "stl")
 ESSL, AUGSELF = Model("E-SSL", "essl"), Model("AugSelf", "augself")
@@ -235,7 +235,7 @@ def _a_few(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
 
 def _to_choose_on(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
     _labelled(job, images, test)
-    (parts,) = parts_to_compare_on(job.data, [View(images.size, Reading())], "val")
+    (parts,) = parts_to_compare_on(job.data, [ModelInput(images.size, Reading())], "val")
     return parts.fitted, parts.scored
 
 

@@ -14,7 +14,7 @@ from stlkit.audit.models import open_model, reading_for
 from stlkit.data.described import TABLE_CHOICES, described
 from stlkit.data.pictures import CHOICES
 from stlkit.errors import InputError, TrainingError, unknown
-from stlkit.evaluation.held_out import Parts, View, parts_to_compare_on
+from stlkit.evaluation.held_out import ModelInput, ScoringSets, parts_to_compare_on
 from stlkit.evaluation.summary import method_scores, probe_answers
 from stlkit.profiles import choose_settings, overridden
 from stlkit.results.paired import gap_and_error
@@ -23,7 +23,9 @@ from stlkit.training import Run, train
 from stlkit.training.trainer import seconds_left
 
 Keywords = dict[str, Any]
-Result = dict[str, Any]  # of one run: each score, or for an accuracy whether each answer is right
+RunScores = dict[
+    str, Any
+]  # of one run: each score, or for an accuracy whether each answer is right
 _SET_HERE = {"images", "seed", "out", "hold_out"}
 
 
@@ -66,14 +68,14 @@ def compare(
     data = described(data, choices)
 
     entries = {name: _entry(name, model, keywords) for name, model in models.items()}
-    views = [_view(entry, choices) for entry in entries.values()]
-    parts = dict(zip(entries, parts_to_compare_on(data, views, split)))
+    inputs = [_input_of(entry, choices) for entry in entries.values()]
+    parts = dict(zip(entries, parts_to_compare_on(data, inputs, split)))
     calls = _calls(entries, parts, seeds, out)
     forecast = _forecast(calls, next(iter(parts.values())))
     if progress:
         note(forecast)
 
-    results: dict[str, list[Result]] = {}
+    results: dict[str, list[RunScores]] = {}
     for name, entry in progress_bar(progress, iterable=entries.items(), desc="models"):
         runs = [entry] if isinstance(entry, Run) else map(_trained, calls[name])
         results[name] = [_scored(run, parts[name]) for run in runs]
@@ -98,15 +100,15 @@ def _entry(name: str, model: Any, shared: Keywords) -> Run | Keywords:
     return recipe
 
 
-def _view(entry: Run | Keywords, choices: Keywords) -> View:
+def _input_of(entry: Run | Keywords, choices: Keywords) -> ModelInput:
     if isinstance(entry, Run):
-        return View(entry.settings.size, reading_for(entry, choices), entry)
+        return ModelInput(entry.settings.size, reading_for(entry, choices), entry)
     usual = choose_settings(entry["method"], entry["profile"], entry.get("preset"))
-    return View(entry.get("size", usual.size), reading_for(None, choices))
+    return ModelInput(entry.get("size", usual.size), reading_for(None, choices))
 
 
 def _calls(
-    entries: dict[str, Run | Keywords], parts: dict[str, Parts], seeds: list[int], out: Any
+    entries: dict[str, Run | Keywords], parts: dict[str, ScoringSets], seeds: list[int], out: Any
 ) -> dict[str, list[Keywords]]:
     """For each recipe, the keywords of `train` for each seed."""
     calls = {}
@@ -125,7 +127,7 @@ def _calls(
     return calls
 
 
-def _forecast(calls: dict[str, list[Keywords]], parts: Parts) -> str:
+def _forecast(calls: dict[str, list[Keywords]], parts: ScoringSets) -> str:
     """This also tries each recipe, so that a mistake shows before any time is spent."""
     runs = [call for each in calls.values() for call in each]
     seconds = sum(seconds_left(**call) for call in runs)
@@ -142,12 +144,12 @@ def _trained(call: Keywords) -> Run:
     return run
 
 
-def _scored(run: Run, parts: Parts) -> Result:
-    result: Result = probe_answers(run, parts.fitted, parts.scored)
+def _scored(run: Run, parts: ScoringSets) -> RunScores:
+    result: RunScores = probe_answers(run, parts.fitted, parts.scored)
     return result | method_scores(run, parts.fitted, parts.scored)
 
 
-def _table(results: dict[str, list[Result]], finished: set[str]) -> pd.DataFrame:
+def _table(results: dict[str, list[RunScores]], finished: set[str]) -> pd.DataFrame:
     first_name, first_runs = next(iter(results.items()))
     rows = []
     for name, runs in results.items():

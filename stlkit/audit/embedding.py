@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stlkit.audit.models import Model, open_model, reading_for
+from stlkit.audit.models import ModelSource, open_model, reading_for
 from stlkit.data.described import described
 from stlkit.data.images import numbered_labels
 from stlkit.data.load import load_in_parts
@@ -17,7 +17,7 @@ from stlkit.evaluation.features import encode
 
 
 def embed(
-    model: Model,
+    model: ModelSource,
     data: Any,
     out: str | os.PathLike[str],
     *,

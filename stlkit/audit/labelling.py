@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stlkit.audit.models import Model, open_model, reading_for
+from stlkit.audit.models import ModelSource, open_model, reading_for
 from stlkit.data import Images
 from stlkit.data.described import Described, described
 from stlkit.data.images import MissingSplit
@@ -23,7 +23,7 @@ from stlkit.support.console import counted, note
 
 
 def label(
-    model: Model,
+    model: ModelSource,
     data: Any,
     column: str,
     out: str | os.PathLike[str],

@@ -15,10 +15,10 @@ from stlkit.support.devices import choose_device
 from stlkit.training import Run, load_run
 from stlkit.training.checkpoints import Checkpoint
 
-Model = Run | str | os.PathLike[str]
+ModelSource = Run | str | os.PathLike[str]
 
 
-def open_model(model: Model, size: int | None = None) -> Run:
+def open_model(model: ModelSource, size: int | None = None) -> Run:
     """`size` is for a model from timm, which otherwise gets the one that it was trained at."""
     if isinstance(model, str) and model.startswith(TIMM):
         size = timm_input_size(model) if size is None else size

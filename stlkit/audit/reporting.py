@@ -156,7 +156,7 @@ def report(
     return table
 
 
-def blur(images: Tensor, strength: Tensor) -> Tensor:
+def _wide_blur(images: Tensor, strength: Tensor) -> Tensor:
     """A report probes it up to the strength whose error it gives, which training never reaches."""
     return operations.blur(images, (0.1 + 1.9 * strength) * images.shape[-1] / 32)
 
@@ -174,10 +174,11 @@ def _measured(
 
     probed = [kind for name, kind in kinds.items() if has_strength(kind) and name not in idle]
     if probed:
-        probed = [blur if kind == "blur" else kind for kind in probed]
+        probed = [_wide_blur if kind == "blur" else kind for kind in probed]
         scored = set(table.dropna(subset="change")["layer"])
         names = evenly([name for name in layers.inner if name in scored], _PROBED) + layers.final
         probes = layer_table(layers, names, images, pairs_per_type, probed)
+        probes = probes.replace({"transformation": {_wide_blur.__name__: "blur"}})
         keys = ["layer", "transformation"]
         rows = pd.concat([probes.loc[probes["layer"] == PIXELS, keys], table[keys]])
         table = rows.merge(probes, "left", keys).merge(table, "left", keys)

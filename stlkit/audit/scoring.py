@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from stlkit.audit.models import Model, by_name, control_of, open_model, reading_for
+from stlkit.audit.models import ModelSource, by_name, control_of, open_model, reading_for
 from stlkit.data import Images
 from stlkit.data.described import described
 from stlkit.errors import InputError
@@ -23,7 +23,7 @@ _SCORES = Output("Scores", {".json": rb'^{\s+"format": \d+,\s+"data".*"models"'}
 
 
 def evaluate(
-    models: Model | Sequence[Model],
+    models: ModelSource | Sequence[ModelSource],
     data: Any,
     *,
     out: str | os.PathLike[str] | None = None,

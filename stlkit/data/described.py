@@ -10,7 +10,7 @@ import pandas as pd
 from stlkit.data.images import UNLABELLED, Images
 from stlkit.data.numbers import NOT_KNOWN, as_numbers
 from stlkit.data.sheets import check_size
-from stlkit.data.tables import Table, read_table
+from stlkit.data.tables import FileTable, read_table
 from stlkit.errors import InputError, unknown
 from stlkit.support.console import warn
 from stlkit.support.storage import explained
@@ -27,13 +27,13 @@ class Described:
     files: str | None = None
     label: str | None = None
 
-    def read_table(self, paths: list[str]) -> Table:
+    def read_table(self, paths: list[str]) -> FileTable:
         file = Path(self.table).expanduser()
         with explained(f"read the table {file}", "Check its path."):
             check_size(file.name, size=file.stat().st_size)
             return read_table(file.name, file.read_bytes(), paths, self.files)
 
-    def apply(self, images: Images, table: Table | None) -> Images:
+    def apply(self, images: Images, table: FileTable | None) -> Images:
         if table:
             images = _with_factors(images, table)
         elif self.files is not None:
@@ -55,17 +55,17 @@ def described(source: Any, choices: dict[str, Any]) -> Any:
     return Described(source, **given) if given else source
 
 
-def warn_of_gaps(table: Table, paths: list[str]) -> None:
+def warn_of_gaps(table: FileTable, paths: list[str]) -> None:
     if missing := _without_a_row(table, paths):
         warn(f"{missing} Their values are unknown.")
 
 
-def require_rows(table: Table, paths: list[str]) -> None:
+def require_rows(table: FileTable, paths: list[str]) -> None:
     if missing := _without_a_row(table, paths):
         raise InputError(f"{missing} Add them, with paths relative to the table's folder.")
 
 
-def _without_a_row(table: Table, paths: list[str]) -> str | None:
+def _without_a_row(table: FileTable, paths: list[str]) -> str | None:
     missing = [path for path in paths if path not in table.cells.index]
     if not missing:
         return None
@@ -92,7 +92,7 @@ def column_of(table: pd.DataFrame | None, name: str) -> pd.Series:
     return column.mask(is_doubtful).convert_dtypes()
 
 
-def _with_factors(images: Images, table: Table) -> Images:
+def _with_factors(images: Images, table: FileTable) -> Images:
     factors = table.factors.reindex(images.paths).reset_index(drop=True)
     skipped = [each for each in images.skipped if posixpath.basename(each[0]) != table.name]
     return replace(images, factors=factors, decimal_mark=table.decimal_mark, skipped=skipped)

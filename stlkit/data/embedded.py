@@ -175,7 +175,7 @@ SHAPES: dict[str, list[Part]] = {
         *both_sides("ball", (-0.45, -0.34, 0.32), (0.2, 0.2, 0.1), 0),
     ],
 }
-COLOURS = ("red", "yellow", "green", "cyan", "blue", "magenta")  # a sixth of a turn apart
+PAINTS = ("red", "yellow", "green", "cyan", "blue", "magenta")  # a sixth of a turn apart
 AZIMUTHS = tuple(range(15, 360, 30))  # at 0 a toy faces right, at 180 left
 ELEVATIONS = (10, 30, 50)
 LIGHTS = {"left": (-0.8, 0.3, 0.5), "above": (0, 0.9, 0.45), "right": (0.8, 0.3, 0.5)}
@@ -183,7 +183,7 @@ LIGHTS = {"left": (-0.8, 0.3, 0.5), "above": (0, 0.9, 0.45), "right": (0.8, 0.3,
 
 @lru_cache(maxsize=1)  # each split is cut from the whole set
 def _render_toys(size: int) -> Tensor:
-    paints = [colorsys.hsv_to_rgb(k / 6, 0.75, 0.95) for k in range(len(COLOURS))]
+    paints = [colorsys.hsv_to_rgb(k / 6, 0.75, 0.95) for k in range(len(PAINTS))]
     lights = list(LIGHTS.values())
     poses = product(SHAPES.values(), AZIMUTHS, ELEVATIONS)
     return torch.cat([render(*pose, size, paints, lights) for pose in poses])
@@ -194,7 +194,7 @@ def load_toys(split: str | None, size: int | None) -> tuple[Images, int]:
     poses = list(product(SHAPES, AZIMUTHS, ELEVATIONS))
     pixels = _render_toys(size or 96).clone()
     factors = pd.DataFrame(
-        [(*pose, *look) for pose in poses for look in product(COLOURS, LIGHTS)],
+        [(*pose, *look) for pose in poses for look in product(PAINTS, LIGHTS)],
         columns=["shape", "azimuth", "elevation", "colour", "lighting"],
     )
     objects = factors["colour"] + " " + factors["shape"]

@@ -17,7 +17,7 @@ from stlkit.data.images import UNLABELLED, Images
 from stlkit.data.layout import Layout, read_layout
 from stlkit.data.pictures import Picture, Raw, Reading, Unreadable
 from stlkit.data.sheets import check_size
-from stlkit.data.tables import Table, read_table
+from stlkit.data.tables import FileTable, read_table
 from stlkit.errors import InputError
 from stlkit.support.console import progress_bar, warn
 
@@ -93,7 +93,7 @@ def _sampled(files: list[File], layout: Layout, sample: int | None) -> list[File
     return [file for file in files if file.path in wanted]
 
 
-def _given_table(data: Described, paths: list[str], layout: Layout) -> Table:
+def _given_table(data: Described, paths: list[str], layout: Layout) -> FileTable:
     table = data.read_table(paths)
     warn_of_gaps(table, list(layout.labels))
     if len(table.strays):
@@ -106,7 +106,7 @@ def _given_table(data: Described, paths: list[str], layout: Layout) -> Table:
 
 def _own_table(
     files: list[File], paths: list[str], layout: Layout, heading: str | None
-) -> Table | None:
+) -> FileTable | None:
     """The factors.csv nearest above all of the split's images. Its paths start at its folder."""
     by_home = {file.path[: -len(_OWN_TABLE)]: file for file in files if _is_own_table(file)}
     homes = [home for home in by_home if all(each.startswith(home) for each in layout.folders)]

@@ -16,7 +16,7 @@ from stlkit.errors import InputError
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     name: str
     cells: pd.DataFrame  # text, or missing where blank; the index has the paths of the files
     strays: pd.DataFrame  # the rows that fit no file; the index has what they name
@@ -63,7 +63,7 @@ def _normal(path: str) -> str:
     return as_it_looks(posixpath.normpath(path.replace("\\", "/"))).strip()
 
 
-def read_table(name: str, content: bytes, paths: list[str], files: str | None = None) -> Table:
+def read_table(name: str, content: bytes, paths: list[str], files: str | None = None) -> FileTable:
     """`paths` are all the files of the source, and `files` heads the column that names them."""
     names = FileNames(paths)
     beginning: list[list[str]] = []
@@ -142,7 +142,7 @@ def _line_of_headings(sheet: Sheet, column: int, fitting: set[str], names: FileN
     return max(reversed(filled), key=filled.__getitem__, default=None)
 
 
-def _matched(name: str, sheet: Sheet, first_line: int, files: int, names: FileNames) -> Table:
+def _matched(name: str, sheet: Sheet, first_line: int, files: int, names: FileNames) -> FileTable:
     header = sheet.rows[first_line]
     columns = [column for column, heading in enumerate(header) if heading and column != files]
     headings = [header[column] for column in columns]
@@ -172,7 +172,7 @@ def _matched(name: str, sheet: Sheet, first_line: int, files: int, names: FileNa
             f"{next(iter(strays), '')!r}, and the files have names such as {names.example!r}."
         )
     texts = {text for values in by_file.values() for text in values if text}
-    return Table(
+    return FileTable(
         name,
         pd.DataFrame(by_file.values(), list(by_file), headings),
         pd.DataFrame(strays.values(), list(strays), headings),

@@ -68,13 +68,13 @@ def unseen(encoder: Any, held_out: Images, train: Images | None = None) -> Image
     return held_out[~seen]
 
 
-class Parts(NamedTuple):
+class ScoringSets(NamedTuple):
     fitted: Images  # for probes to learn from
     scored: Images
     is_held_out: bool  # False if a run saw, or may have seen, all that could be scored
 
 
-class View(NamedTuple):
+class ModelInput(NamedTuple):
     """How one model sees a source."""
 
     size: int
@@ -82,20 +82,22 @@ class View(NamedTuple):
     run: Run | None = None  # unless it is yet to be trained
 
 
-def shared_parts(runs: Sequence[Run], readings: Sequence[Reading], source: Any) -> list[Parts]:
+def shared_parts(
+    runs: Sequence[Run], readings: Sequence[Reading], source: Any
+) -> list[ScoringSets]:
     """The same two parts of a source for every run, each at its size and with its reading.
 
     The scored part is the test split, or else the validation split, or else a fifth.
     """
-    views = [View(run.settings.size, reading, run) for run, reading in zip(runs, readings)]
-    return _parts(source, views, ("test", "val"))
+    inputs = [ModelInput(run.settings.size, reading, run) for run, reading in zip(runs, readings)]
+    return _parts(source, inputs, ("test", "val"))
 
 
-def parts_to_compare_on(source: Any, views: Sequence[View], split: str) -> list[Parts]:
+def parts_to_compare_on(source: Any, inputs: Sequence[ModelInput], split: str) -> list[ScoringSets]:
     """The fitted part is the same for both splits, so one set of runs serves both."""
-    parts = _parts(source, views, ("val",))
+    parts = _parts(source, inputs, ("val",))
     if split == "test":
-        tests = _parts(source, views, ("test",), or_a_fifth=False)
+        tests = _parts(source, inputs, ("test",), or_a_fifth=False)
         parts = [test._replace(fitted=each.fitted) for each, test in zip(parts, tests)]
     if not parts[0].is_held_out:
         raise InputError(
@@ -106,19 +108,19 @@ def parts_to_compare_on(source: Any, views: Sequence[View], split: str) -> list[
 
 
 def _parts(
-    source: Any, views: Sequence[View], splits: Sequence[str], or_a_fifth: bool = True
-) -> list[Parts]:
+    source: Any, inputs: Sequence[ModelInput], splits: Sequence[str], or_a_fifth: bool = True
+) -> list[ScoringSets]:
     @cache
     def load(size: int, reading: Reading) -> tuple[Images, Images | None]:
         train = load_as(source, "train", size, reading)
         return train, held_out_split(source, train, splits)
 
-    sets = [load(view.size, view.reading) for view in views]
+    sets = [load(each.size, each.reading) for each in inputs]
     train, test = sets[0]
     if not (test or or_a_fifth):
         raise InputError(f"{train.name} has no {splits[0]} split to score on. Leave split out.")
     is_barred = Seen.of(train).among(test) if test else np.zeros(len(train), bool)
-    for size, reading, run in views:
+    for size, reading, run in inputs:
         if run and run.seen.size and not run.seen.has_identities:  # it knows only its own pixels
             size, reading = run.seen.size, replace(reading, fit=run.reading.fit)
         if run:
@@ -126,9 +128,9 @@ def _parts(
 
     mask, is_held_out = _scored_mask(train, test, is_barred)
     return [
-        Parts(train, test[mask], is_held_out)
+        ScoringSets(train, test[mask], is_held_out)
         if test
-        else Parts(train[~mask], train[mask], is_held_out)
+        else ScoringSets(train[~mask], train[mask], is_held_out)
         for train, test in sets
     ]
 

@@ -11,7 +11,7 @@ from stlkit.data import Images
 from stlkit.data.images import float_batches, some
 from stlkit.errors import InputError
 from stlkit.evaluation.layers import LEAST_IMAGES, Layers, evenly, listed
-from stlkit.evaluation.movements import Change, Origins, fetch, moved_places, origins_of
+from stlkit.evaluation.movements import Change, Origins, moved_places, origins_of, values_at_points
 from stlkit.evaluation.places import Grid, find_grids
 
 EXACT = 0.01  # the largest fitted error at which a layer counts as equivariant
@@ -138,7 +138,7 @@ class _Places:
     def moved(self, output: Tensor) -> Tensor:
         if self.sources is None:
             return self.unmoved(output)
-        return fetch(self.grid.as_map(output), self._some(self.sources)).cpu()
+        return values_at_points(self.grid.as_map(output), self._some(self.sources)).cpu()
 
     def _some(self, places: Tensor) -> Tensor:
         order = torch.randperm(len(places), generator=torch.Generator().manual_seed(0))

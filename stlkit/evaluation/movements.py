@@ -67,14 +67,14 @@ def origins_of(change: Change, images: Tensor) -> Origins | None:
     points = (change(torch.stack([across, down, black[0, 0]])[None])[:, :2] - 0.5) * size
     is_inside = (change(black + 1) - change(black))[:, :1] > 0.99
     changed = change(images.clone())
-    fetched = fetch(images, points[0].flatten(1).T).mT.reshape_as(images)
+    fetched = values_at_points(images, points[0].flatten(1).T).mT.reshape_as(images)
     missed = ((fetched - changed) * is_inside).abs().sum()
     if missed < 0.25 * ((images - changed) * is_inside).abs().sum():
         return Origins(points.cpu(), is_inside.cpu())
     return None
 
 
-def fetch(maps: Tensor, points: Tensor) -> Tensor:
+def values_at_points(maps: Tensor, points: Tensor) -> Tensor:
     """The maps (N, C, H, W) at points (P, 2), given in places from the middle, as (N, P, C)."""
     side = maps.shape[-1]
     points = points.to(maps.device).clamp(-(side - 1) / 2, (side - 1) / 2)
@@ -88,7 +88,9 @@ def moved_places(grid: Grid, origins: Origins, margin: int) -> tuple[Tensor, Ten
     places = torch.cartesian_prod(axis, axis).flip(1)  # row by row, as (across, down)
     reach, pixels = (grid.side - 1) / 2 - margin, places * grid.spacing
     was_inside = origins.points.abs().amax(1, keepdim=True) < reach * grid.spacing + 0.51
-    usable = fetch((origins.is_inside & was_inside).float(), pixels).flatten() > 0.99
+    usable = values_at_points((origins.is_inside & was_inside).float(), pixels).flatten() > 0.99
     usable &= places.abs().amax(1) <= reach
     usable &= pixels.abs().amax(1) < origins.points.shape[-1] / 2 - 0.49  # over the image
-    return usable.nonzero()[:, 0], fetch(origins.points, pixels[usable])[0] / grid.spacing
+    return usable.nonzero()[:, 0], values_at_points(origins.points, pixels[usable])[
+        0
+    ] / grid.spacing

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from stlkit.evaluation.layers import Layers
 
-Layout = Callable[[Tensor], Tensor]  # from a layer's output to a map (N, C, H, W)
+AsMap = Callable[[Tensor], Tensor]  # from a layer's output to a map (N, C, H, W)
 
 
 @dataclass
 class Grid:
     """A layer's output as a map, whose middle lies over the middle of the image."""
 
-    as_map: Layout
+    as_map: AsMap
     side: int  # 1 for a vector, and 0 where the places were not found
     spacing: float = 1.0  # in pixels, from one place to the next
     margin: int = 0  # this many of the outer rings of places see the image's border
@@ -75,11 +75,11 @@ def _laid_out(layers: Layers, names: list[str]) -> dict[str, Grid]:
     return grids
 
 
-def _layouts(shape: torch.Size) -> list[Layout]:
+def _layouts(shape: torch.Size) -> list[AsMap]:
     """The ways in which one image's output of this shape could be a square map."""
     if math.prod(shape) == max(shape, default=1):  # a vector is a map of one place
         return [lambda x: x.reshape(len(x), -1, 1, 1)]
-    layouts: list[Layout] = []
+    layouts: list[AsMap] = []
     if shape[-2] == shape[-1]:  # channels first; there may be none, or also a group's rotations
         layouts.append(lambda x: x.reshape(len(x), -1, *shape[-2:]))
     if len(shape) == 3 and shape[0] == shape[1]:
