@@ -124,10 +124,11 @@ class _Recorder:
 
     def __init__(self, path: Path) -> None:
         device = devices.choose_device()
-        facts: dict[str, Any] = {"settings": {}, "data": {}, "seconds": 0, "metrics": {}}
         hardware = devices.describe_hardware(device)
         self.path = path
-        self.record = new_record("gpu-tests", device=device.type, hardware=hardware, **facts)
+        self.record = new_record(
+            "gpu-tests", settings={}, data={}, device=device.type, hardware=hardware, metrics={}
+        )
         if path.exists() and (earlier := read_record(path))["hardware"] == hardware:
             self.record.update(metrics=earlier["metrics"], seconds=earlier["seconds"])
         self.began = time.monotonic() - self.record["seconds"]

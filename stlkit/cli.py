@@ -13,7 +13,10 @@ from stlkit.chapter.first_cell import share_cores
 from stlkit.chapter.parameters import parse_value
 from stlkit.data.catalogue import locate, source_name
 from stlkit.errors import InputError, TrainingError
+from stlkit.support.console import note
 from stlkit.support.settings import PROFILES
+
+_DATA = "a folder, an archive or the name of a set"
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -29,71 +32,83 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_book_and_link(commands)
+    _add_train(commands)
+    _add_examining(commands)
+    _add_reproduce(commands)
+    return parser
 
-    def command(name: str, action: Any, about: str, profile: str | None) -> Any:
-        sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        sub.set_defaults(action=action)
-        usual = profile or "cpu, and for gpu paper"
-        sub.add_argument("--profile", choices=PROFILES, default=profile, help=f"default: {usual}")
-        return sub
 
-    assignments: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
-    data_help = "a folder, an archive or the name of a set"
+def _command(commands: Any, name: str, action: Any, about: str) -> argparse.ArgumentParser:
+    command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+    command.set_defaults(action=action)
+    return command
 
-    def with_table_and_device(sub: Any) -> Any:
-        sub.add_argument(
-            "--table", metavar="FILE", help="a table, with a column that names the files"
-        )
-        sub.add_argument("--files", metavar="COLUMN", help="that column, if several could")
-        sub.add_argument("--label", metavar="COLUMN", help="the column of labels or domains")
-        sub.add_argument("--device", help="default: cuda, mps or cpu, whichever is there")
-        return sub
 
-    book = command("book", _book, "execute the notebooks that changed, and build the site", "quick")
-    book.add_argument("--data", help=data_help)
-    book.add_argument("--set", **assignments, metavar="NAME=VALUE", help="a notebook parameter")
+def _add_set(command: argparse.ArgumentParser, about: str) -> None:
+    command.add_argument(
+        "--set", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help=about
+    )
+
+
+def _add_table_and_device(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--table", metavar="FILE", help="a table, with a column that names the files")
+    add("--files", metavar="COLUMN", help="that column, if several could")
+    add("--label", metavar="COLUMN", help="the column of labels or domains")
+    add("--device", help="default: cuda, mps or cpu, whichever is there")
+
+
+def _add_book_and_link(commands: Any) -> None:
+    about = "execute the notebooks that changed, and build the site"
+    book = _command(commands, "book", _book, about)
+    book.add_argument("--profile", choices=PROFILES, default="quick", help="default: quick")
+    book.add_argument("--data", help=_DATA)
+    _add_set(book, "a notebook parameter")
     book.add_argument("--out", type=Path, default=Path("_build"), help="default: _build")
     book.add_argument("--solutions", action="store_true", help="also run the exercises' solutions")
 
     about = "set the repository's address, for the Colab buttons and the notebooks' first cells"
-    link = commands.add_parser("link", help=about, description=about)
+    link = _command(commands, "link", _link, about)
     link.add_argument("address", help="such as https://github.com/OWNER/NAME, or '' for none")
-    link.set_defaults(action=_link)
 
-    train = command("train", _train, "train a method, or continue its run", "quick")
-    with_table_and_device(train).add_argument(
-        "method", help="such as stl, simclr, byol, augself, equimod or abcd"
-    )
-    train.add_argument("data", help=data_help)
+
+def _add_train(commands: Any) -> None:
+    train = _command(commands, "train", _train, "train a method, or continue its run")
+    train.add_argument("method", help="such as stl, simclr, byol, augself, equimod or abcd")
+    train.add_argument("data", help=_DATA)
+    train.add_argument("--profile", choices=PROFILES, default="quick", help="default: quick")
+    _add_table_and_device(train)
     train.add_argument("--steps", type=int)
     train.add_argument("--seed", type=int, default=0)
     train.add_argument("--preset", help="such as sharp or partial")
     train.add_argument("--hold-out", type=float, help="a share of the images to keep for evaluate")
     train.add_argument("--max-minutes", type=float, help="save and stop after this long")
-    train.add_argument("--set", **assignments, metavar="NAME=VALUE", help="any keyword of train()")
+    _add_set(train, "any keyword of train()")
     train.add_argument("--out", help="default: runs/METHOD-PROFILE-DATA-seedSEED")
 
-    def examining(name: str, action: Any, about: str, models: str | None) -> Any:
-        sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        sub.set_defaults(action=action)
+
+def _add_examining(commands: Any) -> None:
+    def examining(name: str, action: Any, about: str, models: str | None = None) -> Any:
+        command = _command(commands, name, action, about)
         model_help = "a run folder, the name of shipped weights, or timm:NAME"
-        sub.add_argument("model", nargs=models, metavar="MODEL", help=model_help)
-        sub.add_argument("--size", type=int, help="for timm's models; default: their own")
-        how = "how to read the images, such as levels=[0,4095] or fit=centre"
-        sub.add_argument("--set", **assignments, metavar="NAME=VALUE", help=how)
-        return with_table_and_device(sub)
+        command.add_argument("model", nargs=models, metavar="MODEL", help=model_help)
+        command.add_argument("--size", type=int, help="for timm's models; default: their own")
+        _add_set(command, "how to read the images, such as levels=[0,4095] or fit=centre")
+        _add_table_and_device(command)
+        return command
 
     evaluate = examining("evaluate", _evaluate, "score models beside untrained controls", "+")
-    evaluate.add_argument("data", metavar="DATA", help=data_help)
+    evaluate.add_argument("data", metavar="DATA", help=_DATA)
     evaluate.add_argument("--out", help="also write the scores to this JSON file")
 
-    embed = examining("embed", _embed, "write a model's features, with paths and labels", None)
-    embed.add_argument("data", metavar="DATA", help=data_help)
+    embed = examining("embed", _embed, "write a model's features, with paths and labels")
+    embed.add_argument("data", metavar="DATA", help=_DATA)
     embed.add_argument("--out", required=True, help="a file that ends in .npz or .csv")
     embed.add_argument("--split", help="default: train, which is all of a source without splits")
 
-    label = examining("label", _label, "fill the blank cells of a table's column", None)
-    label.add_argument("data", metavar="DATA", help=data_help)
+    label = examining("label", _label, "fill the blank cells of a table's column")
+    label.add_argument("data", metavar="DATA", help=_DATA)
     label.add_argument("--like", metavar="OLD", help="labelled images, which --table describes")
     label.add_argument("--column", required=True, help="the column to fill")
     label.add_argument("--out", required=True, help="a new file that ends in .csv")
@@ -101,30 +116,23 @@ def _parser() -> argparse.ArgumentParser:
     about = "write a page on each layer of models, which may also be package.module:function"
     report = examining("report", _report, about, "+")
     report.add_argument("--types", nargs="+", metavar="TYPE", help="such as rot90 shift blur hue")
-    report.add_argument("--data", required=True, help=data_help)
+    report.add_argument("--data", required=True, help=_DATA)
     report.add_argument("--out", default="report.html", help="default: report.html")
 
-    reproduce = command("reproduce", _reproduce, "run an experiment and write its records", None)
-    reproduce.add_argument(
-        "experiment", help="such as stl-1 to stl-9, stl-11, abcd-1 to abcd-5, or gpu"
-    )
-    reproduce.add_argument("--data", help=f"{data_help}; for gpu, the folder that holds the sets")
-    reproduce.add_argument(
-        "--set", **assignments, metavar="NAME=VALUE", help="a keyword of train()"
-    )
-    reproduce.add_argument("--seeds", nargs="+", type=int, help="default for a paper's table: 0")
-    reproduce.add_argument(
-        "--all", action="store_true", help="also the controls and seeds that the book adds to it"
-    )
-    reproduce.add_argument("--minutes", type=float, help="for gpu: stop within this time")
-    reproduce.add_argument(
-        "--transfer", nargs="+", metavar="DATA", help="the sets that an STL table transfers to"
-    )
-    reproduce.add_argument(
-        "--out", type=Path, default=Path("runs/records"), help="default: runs/records"
-    )
-    reproduce.add_argument("--dry-run", action="store_true", help="only list the runs")
-    return parser
+
+def _add_reproduce(commands: Any) -> None:
+    command = _command(commands, "reproduce", _reproduce, "run an experiment and write its records")
+    add = command.add_argument
+    add("experiment", help="such as stl-1 to stl-9, stl-11, abcd-1 to abcd-5, or gpu")
+    add("--profile", choices=PROFILES, help="default: cpu, and for gpu paper")
+    add("--data", help=f"{_DATA}; for gpu, the folder that holds the sets")
+    _add_set(command, "a keyword of train()")
+    add("--seeds", nargs="+", type=int, help="default for a paper's table: 0")
+    add("--all", action="store_true", help="also the controls and seeds that the book adds to it")
+    add("--minutes", type=float, help="for gpu: stop within this time")
+    add("--transfer", nargs="+", metavar="DATA", help="the sets that an STL table transfers to")
+    add("--out", type=Path, default=Path("runs/records"), help="default: runs/records")
+    add("--dry-run", action="store_true", help="only list the runs")
 
 
 def _book(options: argparse.Namespace) -> None:
@@ -145,7 +153,6 @@ def _link(options: argparse.Namespace) -> None:
 
 
 def _train(options: argparse.Namespace) -> None:
-    from stlkit.support.console import note
     from stlkit.training import train
 
     flags = ("profile", "steps", "seed", "preset", "hold_out", "max_minutes", "out")
@@ -169,7 +176,6 @@ def _keywords(options: argparse.Namespace) -> dict[str, Any]:
 
 def _evaluate(options: argparse.Namespace) -> None:
     from stlkit.audit import evaluate
-    from stlkit.support.console import note
 
     table = evaluate(options.model, options.data, out=options.out, **_keywords(options))
     table = table.T if len(options.model) == 1 else table
@@ -178,7 +184,6 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 def _embed(options: argparse.Namespace) -> None:
     from stlkit.audit import embed
-    from stlkit.support.console import note
 
     path = embed(
         options.model, options.data, options.out, split=options.split, **_keywords(options)
@@ -195,7 +200,6 @@ def _label(options: argparse.Namespace) -> None:
 
 def _report(options: argparse.Namespace) -> None:
     from stlkit.audit import report
-    from stlkit.support.console import note
 
     report(options.model, options.data, options.out, types=options.types, **_keywords(options))
     note(f"The report is at {options.out}")

@@ -63,7 +63,7 @@ def _setting(record: dict) -> tuple[str, str]:
 def _measured(runs: Records, column: str) -> Measured:
     _, measure, sign = _MEASURES[column]
     values = values_of(runs, "scores", column)
-    return Measured(values, 3, scale_of(runs[0]), "", sign, measure, _IN_WORDS)
+    return Measured(values, 3, scale_of(runs[0]), sign, measure, _IN_WORDS)
 
 
 def _ablations(records: Records) -> list[Row]:
@@ -164,14 +164,14 @@ def _fastest_of(runs: Records, abcd: dict) -> Row:
     measure = named(
         "The first rival's time to equal it, divided by ABCD's, which should exceed 3.2"
     )
-    return Row(_EQUAL, claim, "no number", figure, "", "", verdict, measure, main=5)
+    return Row(_EQUAL, claim, "no number", figure, "", verdict, measure, main=5)
 
 
 def _other_sets(records: Records) -> list[Row]:
     done = {paper_set(r["data"]["name"]) for r in records if r["settings"].get("method") == "lord"}
     source, scale = "Tables 3 to 5, on other sets", "Needs the rivals' records on that set"
     return [
-        Row(source, f"ABCD also leads on {name}", "see the paper", "–", scale, "", NOT_RUN)
+        Row(source, f"ABCD also leads on {name}", "see the paper", "–", scale, NOT_RUN)
         for name in ("SmallNORB", "CelebA")
         if name not in done
     ]
@@ -200,9 +200,7 @@ def _three_choices(records: Records) -> list[Row]:
         claim += "is among the three transformations that autoencoders ignore most"
         measure = named("Its rank of 13, where 1 is the most ignored", -1)
         rank = f"{printed[name]:g}"
-        found.append(
-            Row("Table 1", claim, rank, figure, _of_studies(studies), "", verdict, measure)
-        )
+        found.append(Row("Table 1", claim, rank, figure, _of_studies(studies), verdict, measure))
     return found
 
 
@@ -216,7 +214,7 @@ def _orders(records: Records) -> list[Row]:
             rho = study_of(record)["f_norm"].corr(printed_study(record)["f_norm"], "spearman")
             figure, verdict = exceeds([rho], 0, 2, spread=_CHANCE_OF_RHO)
             scale = _of_studies([record])
-        found.append(Row("Tables 6 to 8", claim, "–", figure, scale, "", verdict, measure))
+        found.append(Row("Tables 6 to 8", claim, "–", figure, scale, verdict, measure))
     return found
 
 
@@ -249,9 +247,7 @@ def _singles(records: Records) -> list[Row]:
         rho = study_of(study)["f_norm"].corr(-_MEASURES[column][2] * scores[column], "spearman")
         figure, verdict = exceeds([rho], 0, 2, spread=(len(runs) - 1) ** -0.5)
         claim = f"The more an autoencoder ignores its only positive, the better ABCD {aim}"
-        found.append(
-            Row("§4, one by one", claim, "no number", figure, scale, "", verdict, named(_RHO))
-        )
+        found.append(Row("§4, one by one", claim, "no number", figure, scale, verdict, named(_RHO)))
     return found
 
 
@@ -265,7 +261,7 @@ def _time(records: Records) -> list[Row]:
         ratios = (seconds["LORD, stage 1"] + seconds["LORD, stage 2"]) / seconds["ABCD"]
         ours, verdict = exceeds(ratios.tolist(), 10**0.5, 1)
         scale = f"At {record['settings']['profile']} on {record['hardware']}, over rounds of timing"
-        found.append(Row("Table 4", claim, printed, ours, scale, "", verdict, measure))
+        found.append(Row("Table 4", claim, printed, ours, scale, verdict, measure))
     return found
 
 
@@ -276,7 +272,7 @@ def _translation(records: Records) -> list[Row]:
     ours, verdict = exceeds((errors["swapped"] / errors["domain mean"]).tolist(), 1, 2, sign=-1)
     claim = "From ABCD's code, a generator can draw one object in the pose of another"
     measure = named("Its pixel error, divided by that of the object's average picture", -1)
-    return [Row("Fig. 2", claim, "no number", ours, scale_of(runs[0]), "", verdict, measure)]
+    return [Row("Fig. 2", claim, "no number", ours, scale_of(runs[0]), verdict, measure)]
 
 
 _PROBED = {"domain": "hides the object", "factors": "keeps the pose"}

@@ -1,5 +1,6 @@
 """The claims that the records of `stlkit reproduce gpu` bear on. A row appears with its records."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ from stlbook.ledger.rule import (
     sets_to_judge,
 )
 from stlkit.results import paper_table, records_in, scores_table
+from stlkit.results.paired import Records
 from stlkit.support.storage import RECORDS
 
-Record = dict[str, Any]
 _RECIPE_STEPS = 82_000
 
 
@@ -31,16 +32,16 @@ def rows(folder: str | None = None) -> list[Row]:
         if record["experiment"] == "stl-1" and record["metrics"]:
             found += _cost(record)
     for experiment, claims in {"gpu-abcd": _abcd, "gpu-stl": _stl}.items():
-        by_data: dict[str, list[Record]] = {}
+        by_data: dict[str, Records] = {}
         for record in records:
             if record["experiment"] == experiment:
                 by_data.setdefault(record["data"]["hash"], []).append(record)
         for same_data in by_data.values():
             found += claims(same_data)
-    return found
+    return [replace(row, command="gpu") for row in found]
 
 
-def _from_a_gpu(folder: Path) -> list[Record]:
+def _from_a_gpu(folder: Path) -> Records:
     return [
         record
         for record in records_in(folder)
@@ -49,11 +50,11 @@ def _from_a_gpu(folder: Path) -> list[Record]:
     ]
 
 
-def _scale(record: Record) -> str:
+def _scale(record: dict) -> str:
     return f"{scale_of(record)}, {record['hardware']}"
 
 
-def _cost(record: Record) -> list[Row]:
+def _cost(record: dict) -> list[Row]:
     seconds = pd.DataFrame(record["metrics"]).pivot_table(
         "seconds", "round", ["pipeline", "method"]
     )
@@ -64,7 +65,7 @@ def _cost(record: Record) -> list[Row]:
     ) -> None:
         ours, verdict = exceeds(values.tolist(), bar, 2, sign)
         scale = f"ResNet-18 at 96 px, {record['hardware']}, over rounds"
-        found.append(Row(source, claim, printed, ours, scale, "gpu", verdict, named(measure, sign)))
+        found.append(Row(source, claim, printed, ours, scale, verdict, named(measure, sign)))
 
     ratio = f"{paper_table('stl-1').set_index('method')['ratio']['STL']:g}"
     for pipeline, manner in {"stlkit": "eager", "compiled": "compiled"}.items():
@@ -83,7 +84,7 @@ def _cost(record: Record) -> list[Row]:
     return found
 
 
-def _abcd(records: list[Record]) -> list[Row]:
+def _abcd(records: Records) -> list[Row]:
     trained = [record for record in records if record["label"] == "ABCD"]
     if not trained:
         return []
@@ -99,11 +100,11 @@ def _abcd(records: list[Record]) -> list[Row]:
         claim = f"The paper's recipe comes within 0.02 of its {what}"
         figure, scale = f"{printed[its_column]:g}", _scale(trained[0])
         measure = named(what.capitalize(), sign)
-        found.append(Row(f"ABCD, {source}", claim, figure, ours, scale, "gpu", verdict, measure))
+        found.append(Row(f"ABCD, {source}", claim, figure, ours, scale, verdict, measure))
     return found
 
 
-def _stl(records: list[Record]) -> list[Row]:
+def _stl(records: Records) -> list[Row]:
     own = [record for record in records if record["label"] == "STL"]
     if not own:
         return []
@@ -121,14 +122,14 @@ def _stl(records: list[Record]) -> list[Row]:
     ]:
         if len(runs) == 2 and (sets := sets_to_judge(runs, in_domain)):
             where = scale if in_domain else f"{scale}, probed on {len(sets)} other sets"
-            measured = measured_transfer(runs, where, "gpu", in_domain)
+            measured = measured_transfer(runs, where, in_domain)
             found.append(measured.beats("STL, Table 11", claim, "STL", ["SimCLR"], margin=margin))
     if not (types := scores_table(records, "prediction")).empty:
         claim = "STL's features tell the type of a transformation better than SimCLR's"
         values = {str(m): (100 * each).tolist() for m, each in types.groupby("model")["type"]}
-        measured = Measured(values, 1, scale, "gpu", measure="Accuracy (%) of a probe")
+        measured = Measured(values, 1, scale, measure="Accuracy (%) of a probe")
         compare("Table 5", claim, measured, ["SimCLR"])
-    ranks = measured_rank(records, scale, "gpu")
+    ranks = measured_rank(records, scale)
     for rivals, whom in [
         (["untrained"], "an untrained network"),
         (["EquiMod", "SIE"], "methods that are told the transformation"),

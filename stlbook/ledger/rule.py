@@ -32,10 +32,10 @@ class Row:
     printed: str
     ours: str
     scale: str
-    command: str
     verdict: str
     measure: str = ""  # what the figures are, with ↑ or ↓ for the direction that favours the claim
     main: int = 0  # its place among the paper's main claims, from 1, or 0 if it is not one
+    command: str = ""  # the experiment that writes its records
     # A comparison also has `printed` and `ours` as pairs of a model's name and its figure.
     printed_by_model: tuple[tuple[str, str], ...] = ()
     ours_by_model: tuple[tuple[str, str], ...] = ()
@@ -94,7 +94,6 @@ class Measured:
     values: dict[str, list[float]]
     decimals: int
     scale: str
-    command: str
     sign: int = 1  # -1 if less is better
     measure: str = ""
     in_words: Mapping[str, str] = field(default_factory=dict)  # a reader's name for a model
@@ -118,9 +117,15 @@ class Measured:
             lacking = " or ".join(rivals) if model in self.values else model
             figures = " against ".join(f"{figure:g}" for figure in printed or ())
             by_model = tuple(zip([model, rivals[0]], figures.split(" against "))) if printed else ()
-            facts = figures or "no number", "–", f"Needs a record of {lacking}", self.command
+            facts = figures or "no number", "–", f"Needs a record of {lacking}"
             return Row(
-                source, claim, *facts, NOT_RUN, named(self.measure, self.sign), main, by_model
+                source,
+                claim,
+                *facts,
+                NOT_RUN,
+                named(self.measure, self.sign),
+                main,
+                printed_by_model=by_model,
             )
         rival = max(present, key=lambda name: self.sign * np.mean(self.values[name]))
         ours, theirs = self.values[model], self.values[rival]
@@ -136,12 +141,13 @@ class Measured:
             " against ".join(their_figures) or "no number",
             " against ".join(both) + (f" ({rival})" if several else ""),
             scale,
-            self.command,
             verdict(lead + margin, error, printed_gap),
             named(self.measure, self.sign),
             main,
-            tuple(zip([names[0], "best rival"] if several else names, their_figures)),
-            tuple(zip(names, both)),
+            printed_by_model=tuple(
+                zip([names[0], "best rival"] if several else names, their_figures)
+            ),
+            ours_by_model=tuple(zip(names, both)),
         )
 
     def _lead(self, model: str, rival: str) -> tuple[float, float, str]:
@@ -175,9 +181,9 @@ def values_of(records: Records, part: str, column: str, **where: str) -> dict[st
     return values
 
 
-def measured_rank(records: Records, scale: str, command: str) -> Measured:
+def measured_rank(records: Records, scale: str) -> Measured:
     values = values_of(records, "equivariance", "mrr", family="all", predictor="φ")
-    return Measured(values, 2, scale, command, measure="Mean reciprocal rank of the true view")
+    return Measured(values, 2, scale, measure="Mean reciprocal rank of the true view")
 
 
 TRANSFER = "Transfer accuracy (%), the mean over other data sets"
@@ -213,13 +219,11 @@ def lead(runs: Runs, sets: list[str], model: str, rival: str) -> tuple[float, fl
     return paired_gap(runs[model], runs[rival], sets, lone_deviation=of_two_runs)
 
 
-def measured_transfer(runs: Runs, scale: str, command: str, in_domain: bool = False) -> Measured:
+def measured_transfer(runs: Runs, scale: str, in_domain: bool = False) -> Measured:
     sets = sets_to_judge(runs, in_domain)
     measure = IN_DOMAIN if in_domain else TRANSFER
     pair = partial(lead, runs, sets)
-    return Measured(
-        _means(runs, sets) if sets else {}, 1, scale, command, measure=measure, paired_lead=pair
-    )
+    return Measured(_means(runs, sets) if sets else {}, 1, scale, measure=measure, paired_lead=pair)
 
 
 def _accuracies(record: dict) -> dict[str, float]:

@@ -51,12 +51,12 @@ def _measured(records: Records, part: str, column: str, measure: str, sign: int 
     unit = 100 if in_percent else 1
     values = {name: [unit * value for value in each] for name, each in values.items()}
     decimals = 1 if in_percent else 3 if part == "prediction" else 2
-    return Measured(values, decimals, _scale(records), "", sign, measure, _IN_WORDS)
+    return Measured(values, decimals, _scale(records), sign, measure, _IN_WORDS)
 
 
 def _accuracy(records: Records, in_domain: bool = False, on_imagenet: bool = False) -> Measured:
     records = _own(records, on_imagenet)
-    measured = measured_transfer(by_label(records), _scale(records), "", in_domain)
+    measured = measured_transfer(by_label(records), _scale(records), in_domain)
     return replace(measured, in_words=_IN_WORDS)
 
 
@@ -76,9 +76,7 @@ def _clusters(records: Records) -> list[Row]:
         measure = (
             "Distance to crops, divided by that to other colour changes, which should exceed 1"
         )
-        found.append(
-            Row("Fig. 1", claim, "no number", ours, types.scale, "", verdict, named(measure))
-        )
+        found.append(Row("Fig. 1", claim, "no number", ours, types.scale, verdict, named(measure)))
     return found
 
 
@@ -104,7 +102,7 @@ def _cost(records: Records) -> list[Row]:
         claim = "A training step of STL costs only about a tenth more than one of SimCLR"
         measure = named("STL's time divided by SimCLR's, which should be below 1.15", -1)
         scale = f"ResNet-18 on {record['hardware']}, over rounds of timing"
-        found.append(Row("Table 1", claim, f"{printed:g}", ours, scale, "", verdict, measure))
+        found.append(Row("Table 1", claim, f"{printed:g}", ours, scale, verdict, measure))
     return found
 
 
@@ -120,7 +118,7 @@ def _on_imagenet(number: int, records: Records) -> list[Row]:
         claim = "STL is a better start for an object detector"
         boxes = of_experiment(records, "stl-4")
         scores = Measured(
-            values_of(boxes, "scores", "AP"), 1, _scale(boxes), "", 1, "Average precision (%)"
+            values_of(boxes, "scores", "AP"), 1, _scale(boxes), 1, "Average precision (%)"
         )
         printed = paper_table("stl-4").set_index("method")["ap_all"]
     figures = printed["STL"], printed["SimCLR"]
@@ -147,7 +145,7 @@ def _prediction(records: Records) -> list[Row]:
 
 
 def _equivariance(records: Records) -> list[Row]:
-    ranks = replace(measured_rank(_own(records), _scale(_own(records)), ""), in_words=_IN_WORDS)
+    ranks = replace(measured_rank(_own(records), _scale(_own(records))), in_words=_IN_WORDS)
     p, rivals = _printed_ranks(), ["SEN", "EquiMod", "SIE"]
     claim = (
         "STL predicts a transformed image's features better than methods that are told the "
@@ -281,13 +279,13 @@ def _transfer_by_length(records: Records) -> list[Row]:
     for times, runs in lengths.items():
         claim = f"After pretraining on {_set_of(runs)}, {_BETTER}{_longer(times)}"
         main = int(times == min(lengths))
-        scores = measured_transfer(by_label(runs), _scale(runs), "")
+        scores = measured_transfer(by_label(runs), _scale(runs))
         found.append(
             scores.beats(source, claim, "STL", ["SimCLR"], (p["STL"], p["SimCLR"]), 0, main)
         )
     for times, runs in _at_each_length(records, "STL", *_TWO).items():
         claim = f"STL transfers better than AugSelf and EquiMod{_longer(times)}"
-        scores = measured_transfer(by_label(runs), _scale(runs), "")
+        scores = measured_transfer(by_label(runs), _scale(runs))
         found.append(scores.beats(source, claim, "STL", _TWO, (p["STL"], p[_TWO].max())))
     return found
 
@@ -302,7 +300,7 @@ def _printed_ranks() -> pd.Series:
 def _rank_by_length(records: Records) -> list[Row]:
     printed = tuple(_printed_ranks()[["STL", "EquiMod"]])
     return [
-        measured_rank(runs, _scale(runs), "").beats(
+        measured_rank(runs, _scale(runs)).beats(
             "Table 6, by length", _AHEAD + _longer(times), "STL", ["EquiMod"], printed
         )
         for times, runs in _at_each_length(records, "STL", "EquiMod").items()
@@ -318,7 +316,7 @@ def _rank_by_way(records: Records) -> list[Row]:
     found = []
     for way, where in ways.items():
         values = values_of(runs, "ways", "mrr", family="all", way=way)
-        ranks = replace(measured_rank(runs, _scale(runs), ""), values=values)
+        ranks = replace(measured_rank(runs, _scale(runs)), values=values)
         claim = f"{_AHEAD}, if we compare {where}"
         found.append(ranks.beats("Table 6, scored otherwise", claim, "STL", ["EquiMod"], printed))
     return found

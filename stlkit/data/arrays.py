@@ -28,7 +28,8 @@ def load_in_memory(
     source: Any, split: str | None, size: int | None, reading: Reading
 ) -> tuple[Images, int]:
     """The images, and how many of them had to be enlarged."""
-    is_array, is_stream = not isinstance(source, Dataset), isinstance(source, IterableDataset)
+    is_array = not isinstance(source, Dataset)
+    is_stream = isinstance(source, IterableDataset)
     name = "array" if is_array else type(source).__name__
     if split_name(split) not in ("train", "all"):
         raise MissingSplit(f"This {name}", split, [])
@@ -54,20 +55,27 @@ def load_in_memory(
         side, remaining = MIXED_SIZE if is_mixed else side, pictures()
         next(remaining)
 
-    def numbered() -> Iterator[tuple[int, Image.Image]]:
-        for index, picture in enumerate(chain([first], remaining)):
-            if is_stream and not size and sorted(picture.size) != sorted(first.size):
-                raise InputError(f"The images of this {name} differ in size. Pass size=.")
-            if is_stream and index == MAX_ARCHIVE_ENTRIES:
-                raise InputError(f"This {name} is past the limit of {index:,} images. Let it end.")
-            yield index, picture
-
+    every: Iterator[Image.Image] = chain([first], remaining)
+    if is_stream:
+        every = _checked_stream(name, every, None if size else sorted(first.size))
     count = None if is_stream else len(source)
     decode = partial(from_image, size=side, fit=reading.fit)
-    stored = store.decode_all(decode, numbered(), count, side)
+    stored = store.decode_all(decode, enumerate(every), count, side)
     numbers, classes = _numbered(labels, [_classes_at(source, row) for row in range(len(labels))])
     images = Images(stored.pixels, numbers, classes, name=name, identities=stored.identities)
     return images, stored.enlarged
+
+
+def _checked_stream(
+    name: str, pictures: Iterator[Image.Image], sides: list[int] | None
+) -> Iterator[Image.Image]:
+    """A stream is read only once, and may never end. With `sides`, all must have those."""
+    for index, picture in enumerate(pictures):
+        if sides and sorted(picture.size) != sides:
+            raise InputError(f"The images of this {name} differ in size. Pass size=.")
+        if index == MAX_ARCHIVE_ENTRIES:
+            raise InputError(f"This {name} is past the limit of {index:,} images. Let it end.")
+        yield picture
 
 
 def _check_batch(shape: tuple[int, ...]) -> None:

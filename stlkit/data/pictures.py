@@ -306,18 +306,21 @@ def shared_levels(pictures: Iterable[tuple[str, Raw]], reading: Reading) -> Leve
         if low < known[0] or high > known[1] or 0 < high - low < (known[1] - known[0]) / 255:
             raise InputError(f"{spans}, unlike the run's training images. {ask.format(*known)}")
         return known
-    if low < 0:
-        black, white = low, max(high, 0)
-    elif kinds == {False}:
-        black, white = 0, next((2**bits - 1 for bits in _SENSOR_BITS if high < 2**bits), high)
-    else:
-        black, white = 0, 255 if 128 <= high <= 255 else max(high, 1)
+    black, white = _round_levels(low, high, are_floats=kinds.pop())
     if usual and 0 < max(usual) - min(usual) < max((white - black) / 16, (high - low) / 4):
         raise InputError(
             f"{spans}, but most lie close together, so the pictures would be nearly flat. Hot "
             f"pixels, a no-data value or an offset do that. {ask.format(min(usual), max(usual))}"
         )
     return black, white
+
+
+def _round_levels(low: float, high: float, are_floats: bool) -> Levels:
+    if low < 0:
+        return low, max(high, 0)
+    if are_floats:
+        return 0, 255 if 128 <= high <= 255 else max(high, 1)
+    return 0, next((2**bits - 1 for bits in _SENSOR_BITS if high < 2**bits), high)
 
 
 def to_rgb(name: str, image: Image.Image, reading: Reading) -> Image.Image:

@@ -207,9 +207,8 @@ def predict_transformations(
     generator = torch.Generator().manual_seed(seed)
     size = size_of(encoder) or train.size
     chain = ["crop", "jitter", "grey", "flip", "blur"]
-    if isinstance(encoder, Run) and "blur" not in getattr(
-        encoder.settings, "transformations", chain
-    ):
+    settings = encoder.settings if isinstance(encoder, Run) else None
+    if "blur" not in getattr(settings, "transformations", chain):
         chain.remove("blur")
     augmentation = Augmentation(chain)
 

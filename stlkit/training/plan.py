@@ -21,9 +21,10 @@ from stlkit.support.console import warn
 from stlkit.support.settings import MANNER, Settings
 from stlkit.training.checkpoints import Checkpoint
 from stlkit.training.identity import identify
-from stlkit.training.run import Run, load_run
+from stlkit.training.run import Run
 from stlkit.training.seen import Seen
 from stlkit.training.stepper import build_model
+from stlkit.training.stored import load_run
 
 _FOR_LOADING = {*CHOICES, *TABLE_CHOICES}
 

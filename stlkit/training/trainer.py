@@ -25,8 +25,9 @@ from stlkit.training.identity import objection
 from stlkit.training.loop import Loop
 from stlkit.training.manner import Manner
 from stlkit.training.plan import Plan, frozen_run, make_plan
-from stlkit.training.run import Run, checked_run
+from stlkit.training.run import Run
 from stlkit.training.stepper import Stepper
+from stlkit.training.stored import checked_run
 
 
 def train(

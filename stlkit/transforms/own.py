@@ -57,21 +57,12 @@ def check_transformation(function: Function, size: int = 32) -> str:
         raise InputError(
             f"Define the transformation with def, under a name of its own; got {function!r}."
         )
-    pixels, strength = _trial(size)
+    noise = torch.rand(8, 3, size, size, generator=torch.Generator().manual_seed(0))
+    pixels = noise * torch.linspace(1, 0.5, 8).view(-1, 1, 1, 1)
+    strength = torch.linspace(0, 1, 8)
 
     def attempt(rows: Any) -> Tensor:
-        try:
-            result = function(pixels[rows].clone(), strength[rows].clone())
-        except Exception as error:
-            raise InputError(
-                f"{name}(images, strength) failed on shapes {tuple(pixels[rows].shape)} and "
-                f"{tuple(strength[rows].shape)}: {error}\nThere is one strength for each image; "
-                "strength.view(-1, 1, 1, 1) lines them up with the images."
-            ) from error
-        if not isinstance(result, Tensor) or result.shape != pixels[rows].shape:
-            got = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
-            raise InputError(f"{name} must return a tensor of the images' shape; got {got}.")
-        return result
+        return _attempt(function, pixels[rows], strength[rows])
 
     whole = attempt(slice(None))
     if not (whole.is_floating_point() and whole.min() >= -0.01 and whole.max() <= 1.01):
@@ -90,13 +81,23 @@ def check_transformation(function: Function, size: int = 32) -> str:
             "each image's own strength, and take no mean over the batch."
         )
     vivid = (4 * pixels - 1).clamp(0, 1)  # it may act on black, white or pure colours alone
-    if (function(vivid.clone(), strength) - vivid).abs().max() <= _TOLERANCE and whole.allclose(
-        pixels
-    ):
+    change = function(vivid.clone(), strength) - vivid
+    if change.abs().max() <= _TOLERANCE and whole.allclose(pixels):
         raise InputError(f"{name} changes nothing at any strength. Does it return its result?")
     return name
 
 
-def _trial(size: int) -> tuple[Tensor, Tensor]:
-    noise = torch.rand(8, 3, size, size, generator=torch.Generator().manual_seed(0))
-    return noise * torch.linspace(1, 0.5, 8).view(-1, 1, 1, 1), torch.linspace(0, 1, 8)
+def _attempt(function: Function, pixels: Tensor, strength: Tensor) -> Tensor:
+    name = function.__name__
+    try:
+        result = function(pixels.clone(), strength.clone())
+    except Exception as error:
+        raise InputError(
+            f"{name}(images, strength) failed on shapes {tuple(pixels.shape)} and "
+            f"{tuple(strength.shape)}: {error}\nThere is one strength for each image; "
+            "strength.view(-1, 1, 1, 1) lines them up with the images."
+        ) from error
+    if not isinstance(result, Tensor) or result.shape != pixels.shape:
+        got = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+        raise InputError(f"{name} must return a tensor of the images' shape; got {got}.")
+    return result

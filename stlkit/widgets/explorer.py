@@ -1,6 +1,7 @@
 """The widgets of STL's code: the explorer, transformation by example, and an upload for both."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -63,13 +64,7 @@ def explorer(
     shown = offered(images, size, seed)
     clean = shown.pixels
     # changed[type, level, image]
-    changed = torch.stack(
-        [
-            look_up(n).at_strength(clean, x.repeat(len(clean)))
-            for n in names
-            for x in levels(n, _LEVELS)
-        ]
-    ).unflatten(0, (len(names), _LEVELS))
+    changed = torch.stack([_views(name, levels(name, _LEVELS), clean) for name in names])
     is_same = look_the_same(clean, changed)
     # A neighbour from the same photograph would say nothing about independence of the image.
     is_related = torch.from_numpy(np.array(shown.names)[:, None] == np.array(pool.names))
@@ -77,8 +72,7 @@ def explorer(
     maps, places, neighbours = [], [], []
     for model in (run, run.untrained()):
         codes = _codes(model, pairs.before, pairs.after)
-        layout = umap_layout(codes.numpy(), seed=seed)
-        layout = 4 + 92 * (layout - layout.min(0)) / np.ptp(layout, axis=0).clip(1e-9)
+        layout = _layout(codes, seed)
         asked = _codes(model, clean.expand_as(changed).flatten(0, 2), changed.flatten(0, 2))
         near = _nearest(asked.unflatten(0, changed.shape[:3]), codes, is_related)
         neighbours.append(near)
@@ -108,11 +102,29 @@ def explorer(
 
     controls = [
         Control("Image", shown.names),
-        Control("Type", [*colours], start=min(1, len(names) - 1)),
-        Control("Intensity", [f"{n + 1} of {_LEVELS}" for n in range(_LEVELS)], 7, slider=True),
+        *_change_controls(names, _LEVELS, start=7),
         Control("Model", ["trained", "untrained"]),
     ]
     return Panel("transformation explorer", controls, render, pictures)
+
+
+def _views(name: Kind, intensities: Iterable[Tensor], clean: Tensor) -> Tensor:
+    """All of the images at each intensity, (intensities, N, 3, H, W)."""
+    change = look_up(name).at_strength
+    return torch.stack([change(clean, intensity.repeat(len(clean))) for intensity in intensities])
+
+
+def _layout(codes: Tensor, seed: int) -> np.ndarray:
+    """Each code's place, in % of the map's sides."""
+    layout = umap_layout(codes.numpy(), seed=seed)
+    return 4 + 92 * (layout - layout.min(0)) / np.ptp(layout, axis=0).clip(1e-9)
+
+
+def _change_controls(names: Types, count: int, start: int) -> list[Control]:
+    return [
+        Control("Type", [plain_name(name) for name in names], start=min(1, len(names) - 1)),
+        Control("Intensity", [f"{n + 1} of {count}" for n in range(count)], start, slider=True),
+    ]
 
 
 def _codes(run: Run, before: Tensor, after: Tensor) -> Tensor:
@@ -198,19 +210,12 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
     others = company(images, size)
     targets, sources = offered(images, size, seed), varied(offered(others, size, seed))
     sources = sources.take([*range(len(sources))][: _MOST_COMBINATIONS // len(targets)])
-    changes = [(name, x) for name in names for x in _visible_levels(name, sources.pixels)]
-    captions = [describe(name, level.item()) for name, level in changes]
-    shown, views = (
-        torch.stack([look_up(name).at_strength(clean, x.repeat(len(clean))) for name, x in changes])
-        for clean in (sources.pixels, targets.pixels)
-    )
+    changes = [(name, _visible_levels(name, sources.pixels)) for name in names]
+    captions = [describe(name, level.item()) for name, spaced in changes for level in spaced]
+    shown = torch.cat([_views(name, spaced, sources.pixels) for name, spaced in changes])
+    views = torch.cat([_views(name, spaced, targets.pixels) for name, spaced in changes])
     codes = torch.stack([run.encode_transformation(sources.pixels, view) for view in shown])
-    space, features = EquivariantSpace(run, others, seed=seed), run.encode(targets.pixels)
-    real = space.real(torch.stack([run.encode(view) for view in views]))
-    moved = torch.stack([space.move(code, features) for code in codes.flatten(0, 1)])
-    predicted = space.predicted(moved).unflatten(0, codes.shape[:2])
-    # ranking[change, source, target] lists the changes, from the nearest view to the farthest.
-    ranking = torch.einsum("cstd,vtd->cstv", predicted, real).argsort(descending=True)
+    ranking = _ranking(run, EquivariantSpace(run, others, seed=seed), codes, targets.pixels, views)
     is_blank = (
         look_the_same(sources.pixels, shown)[:, :, None]
         | look_the_same(targets.pixels, views)[:, None]
@@ -243,24 +248,27 @@ def by_example(run: Run, images: Images, *, types: Types = TYPES, seed: int = 0)
     unrelated = (place for place, name in enumerate(targets.names) if name != sources.names[0])
     controls = [
         Control("Example", sources.names),
-        Control("Type", [plain_name(name) for name in names], start=min(1, len(names) - 1)),
-        Control(
-            "Intensity",
-            [f"{n + 1} of {_EXAMPLE_LEVELS}" for n in range(_EXAMPLE_LEVELS)],
-            slider=True,
-        ),
+        *_change_controls(names, _EXAMPLE_LEVELS, start=0),
         Control("Apply to", targets.names, start=next(unrelated, 0)),
     ]
     return Panel("transformation by example", controls, render, pictures)
 
 
+def _ranking(
+    run: Run, space: EquivariantSpace, codes: Tensor, targets: Tensor, views: Tensor
+) -> Tensor:
+    """At [change, source, target]: the target's views, from the nearest to φ's to the farthest."""
+    features = run.encode(targets)
+    real = space.real(torch.stack([run.encode(view) for view in views]))
+    moved = torch.stack([space.move(code, features) for code in codes.flatten(0, 1)])
+    predicted = space.predicted(moved).unflatten(0, codes.shape[:2])
+    return torch.einsum("cstd,vtd->cstv", predicted, real).argsort(descending=True)
+
+
 def _visible_levels(name: Kind, clean: Tensor) -> list[Tensor]:
     """Evenly spaced, without the mildest: a pair of equal images is an example of nothing."""
     spaced = list(levels(name, _EXAMPLE_LEVELS + 1))
-    sizes = [
-        (look_up(name).at_strength(clean, x.repeat(len(clean))) - clean).abs().mean()
-        for x in spaced
-    ]
+    sizes = [(view - clean).abs().mean() for view in _views(name, spaced, clean)]
     del spaced[int(torch.stack(sizes).argmin())]
     return spaced
 

@@ -97,22 +97,12 @@ def group_composition(orbit: Tensor, features: Tensor, matrices: Mapping[str, Te
         across, up = (plane @ (y - centre) / radius).clamp(-1.9, 1.9).tolist()
         return f"{100 + 50 * across:.0f},{100 - 50 * up:.0f}"
 
-    def path(name: str, style: str, *points: Tensor) -> str:
-        return f'<path class="stl-{name}" d="M{" L".join(map(place, points))}" {style}/>'
-
-    dots = " ".join(f"M{place(y)}h0" for y in features)
+    dots = [place(y) for y in features]
 
     def render(family: int, h: int, g: int) -> dict[str, str]:
         W, gh, start = families[family], (g + h) % n, features[0]
         halfway = W[h] @ start
         two, one = W[g] @ halfway, W[gh] @ start
-        drawing = (
-            f'<path d="{dots}" stroke="#999" stroke-width="6"/>'
-            f'<path d="M{place(start)}m-4,-4h8v8h-8z" fill="#222"/>'
-            f'<path d="M{place(features[gh])}m-8,0a8,8 0 0 0 16,0a8,8 0 0 0-16,0" stroke="#222"/>'
-            + path("two", f'stroke="{_BLUE}"', start, halfway, two)
-            + path("one", f'stroke="{_VERMILION}" stroke-dasharray="3 5"', start, one)
-        )
         apart, missed = (torch.dist(two, end).item() / radius for end in (one, features[gh]))
         return {
             "views": pictures.row(
@@ -120,11 +110,7 @@ def group_composition(orbit: Tensor, features: Tensor, matrices: Mapping[str, Te
                 (orbit[h], f"after h: {angles[h]}"),
                 (orbit[gh], f"then g: {angles[gh]} in all"),
             ),
-            "orbit": (
-                '<svg viewBox="0 0 200 200" width="280" role="img" aria-label="The two routes in '
-                'the plane of the orbit" fill="none" stroke-width="2" stroke-linecap="round" '
-                f'style="max-width:100%;background:white">{drawing}</svg>'
-            ),
+            "orbit": _drawing(dots, gh, place(halfway), place(two), place(one)),
             "verdict": (
                 f"The two steps end <b>{apart:.2f}</b> from the single step, and "
                 f"<b>{missed:.2f}</b> from the true features. The orbit's radius is 1. These "
@@ -139,6 +125,22 @@ def group_composition(orbit: Tensor, features: Tensor, matrices: Mapping[str, Te
         Control("Then, g", angles, start=max(1, n // 6), slider=True),
     ]
     return Panel("group composition", controls, render, pictures)
+
+
+def _drawing(dots: list[str], end: int, halfway: str, two: str, one: str) -> str:
+    """The orbit, and the routes from its first dot in two steps and in one. Places are "x,y"."""
+    start, orbit = dots[0], " ".join(f"M{dot}h0" for dot in dots)
+    return (
+        '<svg viewBox="0 0 200 200" width="280" role="img" aria-label="The two routes in '
+        'the plane of the orbit" fill="none" stroke-width="2" stroke-linecap="round" '
+        'style="max-width:100%;background:white">'
+        f'<path d="{orbit}" stroke="#999" stroke-width="6"/>'
+        f'<path d="M{start}m-4,-4h8v8h-8z" fill="#222"/>'
+        f'<path d="M{dots[end]}m-8,0a8,8 0 0 0 16,0a8,8 0 0 0-16,0" stroke="#222"/>'
+        f'<path class="stl-two" d="M{start} L{halfway} L{two}" stroke="{_BLUE}"/>'
+        f'<path class="stl-one" d="M{start} L{one}" stroke="{_VERMILION}" stroke-dasharray="3 5"/>'
+        "</svg>"
+    )
 
 
 def _check(orbit: Tensor, features: Tensor, matrices: Mapping[str, Tensor]) -> None:
