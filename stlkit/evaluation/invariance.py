@@ -1,5 +1,7 @@
 """How much of a transformation survives an autoencoder (the ABCD paper's §3.2)."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -38,7 +40,9 @@ def measure_invariance(
     """
     if len(images) < 2:
         raise InputError(f"The study needs two images or more; got {len(images)}.")
-    redraw = run.reconstruct if isinstance(run, Run) else run
+    if isinstance(run, Run):
+        run.reconstruct(torch.empty(0, 3, 8, 8))  # any other method's run is refused here
+    redraw: Any = run.model.reconstruct if isinstance(run, Run) else run
     device = device_of(run)
     perceive, generator = Perceptual(distance).to(device), stream(seed, "study")
 

@@ -53,11 +53,11 @@ def test_the_rule(gap, error, printed, expected):
 
 def test_a_lone_run_borrows_a_deviation_and_meets_the_best_rival():
     assert standard_error([1, 2, 3], [5]) == pytest.approx((1 / 3 + 1) ** 0.5)
-    errors = Measured({"a": [1], "b": [9], "c": [2], "d": [7, 8, 9]}, 0, "", "", sign=-1)
+    errors = Measured({"a": [1], "b": [9], "c": [2], "d": [7, 8, 9]}, 0, "", sign=-1)
     assert errors.beats("", "", "a", ["b"]).verdict == HOLDS
     row = errors.beats("", "", "a", ["b", "c"])
     assert (row.ours, row.verdict) == ("1 against 2 (c)", UNCLEAR)
-    assert Measured({"a": [9], "b": [1]}, 0, "", "").beats("", "", "a", ["b"]).verdict == UNCLEAR
+    assert Measured({"a": [9], "b": [1]}, 0, "").beats("", "", "a", ["b"]).verdict == UNCLEAR
 
 
 def probed(label, *counts):
@@ -79,17 +79,17 @@ def probed(label, *counts):
 
 def test_pairing_sees_a_steady_lead_under_the_spread_of_the_seeds():
     runs = by_label(probed("a", 4100, 5100, 6100) + probed("b", 4000, 5000, 6000))
-    row = measured_transfer(runs, "Tiny", "").beats("", "", "a", ["b"])
+    row = measured_transfer(runs, "Tiny").beats("", "", "a", ["b"])
     assert row.verdict == HOLDS
     assert row.scale == "Tiny. The paired gap over 3 seeds is +1.0, with a standard error of 0.1"
-    assert measured_transfer(runs, "", "", in_domain=True).values == {"a": [0] * 3, "b": [0] * 3}
+    assert measured_transfer(runs, "", in_domain=True).values == {"a": [0] * 3, "b": [0] * 3}
 
 
 def test_a_lone_pair_of_probes_borrows_the_largest_deviation_or_stays_inconclusive():
     lone = probed("a", 6000) + probed("b", 5000)
-    row = measured_transfer(by_label(lone), "", "").beats("", "", "a", ["b"])
+    row = measured_transfer(by_label(lone), "").beats("", "", "a", ["b"])
     assert row.verdict == UNCLEAR and row.scale.endswith("one seed is +10.0")
-    measured = measured_transfer(by_label(lone + probed("c", 4800, 5000, 5200)), "", "")
+    measured = measured_transfer(by_label(lone + probed("c", 4800, 5000, 5200)), "")
     assert measured.paired_lead("a", "b") == pytest.approx((10, (2 * 2**2 + 0.3**2) ** 0.5), 1e-3)
 
 
@@ -137,7 +137,7 @@ def test_every_figure_is_named_and_no_claim_is_in_symbols():
 
 
 def test_a_figure_stands_beside_its_model_and_text_stays_text():
-    errors = Measured({"a": [1], "<b>": [2], "c": [3]}, 0, "x\n\ny", "", -1, "Error", {"a": "A"})
+    errors = Measured({"a": [1], "<b>": [2], "c": [3]}, 0, "x\n\ny", -1, "Error", {"a": "A"})
     markup = in_full([errors.beats("", "<i>", "a", ["<b>", "c"], (4, 5))], "")
     cells = [cell.get_text().split() for cell in BeautifulSoup(markup, "html.parser")("td")]
     assert cells[0] == ["<i>.", "Error", "↓", "x", "y."] and "\n" not in markup
