@@ -83,13 +83,15 @@ def compare(
 
 
 def _listed(seeds: Any) -> list[int]:
-    listed = list(range(seeds)) if isinstance(seeds, Integral) else seeds
-    if not isinstance(listed, Sequence) or not listed or len(set(listed)) < len(listed):
+    listed = list(range(seeds)) if isinstance(seeds, Integral) else np.ravel(seeds).tolist()
+    if not listed or len(set(listed)) < len(listed):
         raise InputError(f"seeds must be a count, or a list of different seeds; got {seeds!r}.")
-    return list(listed)
+    return listed
 
 
 def _entry(name: str, model: Any, shared: Keywords) -> Run | Keywords:
+    if isinstance(model, type):
+        model = {"method": model}
     if not isinstance(model, Mapping):
         return open_model(model)
     recipe = {"profile": "quick"} | overridden(shared, model)
@@ -97,6 +99,8 @@ def _entry(name: str, model: Any, shared: Keywords) -> Run | Keywords:
         raise InputError(f"The model {name!r} needs a method, as in {{'method': 'stl'}}.")
     if taken := sorted(recipe.keys() & _SET_HERE):
         raise InputError(f"compare sets {taken} itself, alike for all models. Leave them out.")
+    if reading := sorted(model.keys() & {*CHOICES, *TABLE_CHOICES}):
+        raise InputError(f"All models are scored on the same images. Pass {reading} to compare.")
     return recipe
 
 
@@ -138,7 +142,7 @@ def _forecast(calls: dict[str, list[Keywords]], parts: ScoringSets) -> str:
 
 
 def _trained(call: Keywords) -> Run:
-    run = train(**call, progress=False)
+    run = train(**call | {"progress": False})
     if not run.finished:
         raise TrainingError(f"This run is unfinished: {run}. The same call continues it.")
     return run

@@ -73,8 +73,10 @@ def evaluate(
 
 
 def _mark_as_seen(runs: dict[str, Run], data_name: str) -> str:
-    problem = f"Training saw all the images of {data_name} that could be held out, or may have."
-    remedy = "For held-out scores, train with hold_out=0.2, or score on other images."
+    problem = f"Training saw all the images of {data_name} that could be held out, or their like."
+    remedy = (
+        "For held-out scores, train with hold_out=0.2 and these labels, or score on other images."
+    )
     if any(map(_reads_labels, runs.values())):
         raise InputError(f"{problem} {remedy}")
     note(f"{problem} It saw no label, so the scores are given, marked as seen. {remedy}")

@@ -71,8 +71,8 @@ def note_source(folder: str | Path, data: str, **choices: Any) -> None:
     Args:
         folder: The run's folder.
         data: The name or path of its images.
-        **choices: The keywords of `load_images` with which they were read. Only ``table``,
-            ``files`` and ``label`` are written, because the run itself keeps the others.
+        **choices: The keywords of `load_images` with which they were read. Only those
+            that concern a table are written, because the run itself keeps the others.
     """
     noted = {"format": _FORMAT, "source": _from_anywhere(data)}
     for name in TABLE_CHOICES:

@@ -15,7 +15,7 @@ from stlkit.errors import InputError, unknown
 from stlkit.support.console import warn
 from stlkit.support.storage import explained
 
-TABLE_CHOICES = ("table", "files", "label")
+TABLE_CHOICES = ("table", "files", "label", "groups")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Described:
     table: Any = None
     files: str | None = None
     label: str | None = None
+    groups: str | None = None
 
     def read_table(self, paths: list[str]) -> FileTable:
         file = Path(self.table).expanduser()
@@ -38,6 +39,12 @@ class Described:
             images = _with_factors(images, table)
         elif self.files is not None:
             raise InputError(f"files={self.files!r} names a column. Pass table=, or --table.")
+        if self.groups == "none":
+            images = replace(images, groups=[""] * len(images))
+        elif self.groups is not None:
+            # The heading goes in front, so that no value is taken for the folder of a class.
+            cells = column_of(images.factors, self.groups).astype("string")
+            images = replace(images, groups=(f"{self.groups}/" + cells).fillna("").tolist())
         if self.label is None:
             return images
         if not table:

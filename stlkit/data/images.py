@@ -128,7 +128,7 @@ class Images:
         """Hold out `fraction` of the images at random, the same share of each class.
 
         Copies of a picture stay on one side. So do the images of a folder, such as the views of
-        one object, unless that is simply the folder of their class. In a labelled set, the other
+        one object, unless the folders simply sort the classes. In a labelled set, the other
         unlabelled images stay in the rest, since no probe could use them.
 
         Returns:
@@ -138,16 +138,28 @@ class Images:
         return self[~held], self[held]
 
 
+_IF_FOLDERS_MEAN_NOTHING = "If the folders mean nothing, load the images with groups='none'."
+
+
 def held_out_mask(images: Images, fraction: float, seed: int = 0) -> np.ndarray:
-    """The mask of `Images.split`, which is never empty."""
+    """The mask of `Images.split`. A part that is far from the one asked for is refused."""
     if not 0 < fraction < 1:
         raise InputError(f"fraction must lie between 0 and 1, such as 0.1; got {fraction}.")
     held = held_out_part(images, fraction, seed)
     if not held.any():
         raise InputError(
             f"A fraction of {fraction} holds out none of these {len(images)} images, as each class "
-            "keeps one, and copies and subfolders stay together. Use more images per class, or a "
-            "larger fraction. If the subfolders mean nothing, put their files into one folder."
+            "keeps one, and copies and folders stay together. Use more images per class, or a "
+            f"larger fraction. {_IF_FOLDERS_MEAN_NOTHING}"
+        )
+    labels = numbered_labels(images)
+    usable = len(images) if images.labels is None else (labels != UNLABELLED).sum()
+    is_too_small = held.sum() < fraction * usable / 4 and _binding_folders(images).notna().any()
+    if is_too_small or set(labels[held]) - set(labels[~held]) - {UNLABELLED}:
+        raise InputError(
+            f"With each folder on one side, a fraction of {fraction} of {images.name} would be "
+            f"{counted(int(held.sum()), 'image')}, which are too few or take a whole class. Use "
+            f"more folders for each class, or another fraction. {_IF_FOLDERS_MEAN_NOTHING}"
         )
     return held
 
@@ -167,16 +179,14 @@ def held_out_part(
     labels, families = numbered_labels(images), _families(images)
     if (labels == UNLABELLED).all():
         labels = np.zeros_like(labels)
-    # A family has an entry in the draw for each of its classes, and follows the first of them.
-    entries = pd.DataFrame({"family": families, "label": labels}).drop_duplicates()
-    entries = entries[entries["label"] != UNLABELLED]
-    free = entries if barred is None else entries[~entries["family"].isin(families[barred])]
-    share = fraction * len(entries) / max(1, len(free))
-    is_held = np.ones(len(free), bool)
-    if len(free) == len(entries) or share < 0.9:
-        is_held = hold_out(free["label"].to_numpy(), share, seed)
-    is_first = ~free["family"].duplicated().to_numpy()
-    return np.isin(families, free["family"][is_held & is_first])
+    # Families are drawn within their class. Those of several classes are drawn among themselves.
+    classes = pd.Series(labels)[labels != UNLABELLED].groupby(families[labels != UNLABELLED])
+    strata = classes.first().where(classes.nunique() == 1, labels.max() + 1)
+    free = strata if barred is None else strata[~strata.index.isin(families[barred])]
+    share = fraction * len(strata) / max(1, len(free))
+    if len(free) == len(strata) or share < 0.9:
+        free = free[hold_out(free.to_numpy(), share, seed)]
+    return np.isin(families, free.index)
 
 
 def _families(images: Images) -> np.ndarray:
@@ -195,11 +205,14 @@ def _binding_folders(images: Images) -> pd.Series:
     """Each image's folder. It is missing where that only says which class the image has."""
     groups = images.groups or [posixpath.dirname(path) for path in images.paths or ()]
     folders = pd.Series(groups or "", range(len(images)))
-    labels = numbered_labels(images)
-    is_labelled = (labels != UNLABELLED) | (labels == UNLABELLED).all()
-    folders_of_each_class = folders[is_labelled].groupby(labels[is_labelled]).nunique()
-    only_sort_the_classes = (folders_of_each_class == 1).all()
-    return folders.mask(only_sort_the_classes | folders.isin(["", *images.classes]))
+    labels = pd.Series(numbered_labels(images))
+    class_sizes = labels.groupby(labels).transform("size")
+    share_of_class = labels.groupby([labels, folders]).transform("size") / class_sizes
+    is_at_home = (share_of_class > 0.75) & ((labels != UNLABELLED) | (labels == UNLABELLED).all())
+    of_classes = ["", *images.classes]
+    if is_at_home.sum() > (labels != UNLABELLED).sum() / 2:
+        of_classes += folders[is_at_home].unique().tolist()
+    return folders.mask(folders.isin(of_classes))
 
 
 def numbered_labels(images: Images) -> np.ndarray:

@@ -47,6 +47,7 @@ def load_images(
     table: str | os.PathLike[str] | None = None,
     files: str | None = None,
     label: str | None = None,
+    groups: str | None = None,
 ) -> Images:
     """Load images as one tensor of squares.
 
@@ -76,8 +77,10 @@ def load_images(
             they print just as they were typed, and otherwise text.
         files: The heading of the column that names the files, if several could.
         label: The column that gives the labels, or domains, in place of the subfolders.
+        groups: The column, such as a patient's number, whose values `Images.split` keeps on one
+            side in place of the folders; or ``"none"``.
     """
-    data = described(source, {"table": table, "files": files, "label": label})
+    data = described(source, {"table": table, "files": files, "label": label, "groups": groups})
     choices: Any = fit, levels, bands, page, background
     return load_as(data, split, size, Reading(*choices))
 

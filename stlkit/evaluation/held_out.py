@@ -102,7 +102,8 @@ def parts_to_compare_on(source: Any, inputs: Sequence[ModelInput], split: str) -
     if not parts[0].is_held_out:
         raise InputError(
             f"No image of {parts[0].scored.name} is left to score on, since one of the finished "
-            "models was trained on them all. Give its recipe in its place, or use other images."
+            "models was trained on them all, or on others from their folders. Give its recipe in "
+            "its place, or use other images."
         )
     return parts
 
@@ -147,6 +148,8 @@ def _scored_mask(
     train: Images, test: Images | None, is_barred: np.ndarray
 ) -> tuple[np.ndarray, bool]:
     """Of `test` if there is one, and else of `train`; and whether it avoids the barred images."""
+    if not (test or is_barred.any()):
+        return held_out_mask(train, _SHARE), True
     mask = ~is_barred if test else held_out_part(train, _SHARE, 0, barred=is_barred)
     if not mask.any():
         return (is_barred if test else held_out_mask(train, _SHARE)), False

@@ -52,6 +52,8 @@ def unwrapped(module: Any) -> Any:
 
 
 def _copied(module: nn.Module) -> nn.Module:
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise InputError("Your module has lazy layers. Call it once on a batch, and pass it again.")
     try:
         copy = deepcopy(unwrapped(module)).float()  # training chooses its own precision
         if not all(weight.is_leaf for weight in copy.parameters()):

@@ -53,9 +53,10 @@ def objection(stored: Identity, here: Identity) -> str:
     if stored.python != here.python:
         old, new = stored.written, here.written
     if changed := [name for name in {**new, **old} if old.get(name) != new.get(name)]:
+        name = changed[0].rstrip("'")
         return (
-            f"holds another run: the code of {changed[0]} has changed, or one of its attributes, "
-            "a value that it refers to, or which of its parts are frozen"
+            f"holds another run: in your code, {name} has changed. That may "
+            "be a statement, a value, a layer, or which parts are frozen"
         )
     for (length, old_sum), (_, new_sum) in zip(stored.tensors, here.tensors):
         if abs(new_sum - old_sum) > _ROUNDING * length:

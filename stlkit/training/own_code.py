@@ -2,16 +2,21 @@
 
 A function is its instructions, and the values and other functions of the reader's that it refers
 to. A module is its classes, its attributes and its initial weights. Whatever belongs to a library
-counts by its name alone. Nothing is executed, and no digest can be turned back into code.
+counts by its name alone. No digest can be turned back into code.
 """
 
 import ast
+import dis
 import hashlib
 import inspect
 import sys
 import sysconfig
 import textwrap
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib import import_module
+from itertools import chain
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -39,10 +44,16 @@ class Digests:
         self.written: dict[str, str] = {}
         self.tensors: list[tuple[float, float]] = []
         self._met: dict[int, tuple[int, Any]] = {}  # holding each keeps its id from being reused
+        self._mentioned: set[str] = set()  # the names and texts in the reader's functions
+        self._command_lines: list[Namespace] = []
         code = [each for each in objects.values() if not isinstance(each, nn.Module)]
         self._packages = {_package_of(each.__module__) for each in code}
         for name, each in objects.items():
             self._enter(name, self._describe(each))
+        for arguments in self._command_lines:  # only now is all the code known that may read them
+            reads_all = self._mentioned & {"vars", "__dict__"}
+            used = {n: v for n, v in vars(arguments).items() if reads_all or n in self._mentioned}
+            self._describe_named(used, set())
 
     def _enter(self, name: str, description: Any, function: FunctionType | None = None) -> str:
         while name in self.compiled:  # as with two lambdas
@@ -77,6 +88,9 @@ class Digests:
             return self._describe_module(value)
         if isinstance(value, Tensor | np.ndarray):
             return self._describe_array(value)
+        if isinstance(value, Namespace):  # a flag that the code never reads is no part of it
+            self._command_lines.append(value)
+            return "a command line"
         if isinstance(value, Mapping):
             return self._describe(list(value.items()))
         if isinstance(value, set | frozenset):
@@ -104,19 +118,31 @@ class Digests:
     def _describe_function(self, function: FunctionType) -> Any:
         if not self._is_the_readers(function.__globals__.get("__name__")):
             return [function.__qualname__, self._describe(getattr(function, "__wrapped__", None))]
-        names = _names_in(function.__code__)
+        steps = _steps_of(function.__code__)
+        self._mentioned |= {step.argval for step in steps if isinstance(step.argval, str)}
+        read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        values = {name: function.__globals__[name] for name in read & function.__globals__.keys()}
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        referred = [*cells, *self._named_in(function.__globals__, names)]
-        description = self._describe([function.__defaults__, function.__kwdefaults__, referred])
+        values |= dict(zip(function.__code__.co_freevars, cells))
+        values |= _imported_in(steps, function.__globals__.get("__package__"))
+        attributes = {step.argval for step in steps if step.opcode in dis.hasname}
+        referred = self._describe_named(values, attributes)
+        defaults = self._describe([function.__defaults__, function.__kwdefaults__])
         name = function.__qualname__.rpartition("<locals>.")[2]
-        return self._enter(name, description, function)
+        return self._enter(name, [defaults, referred], function)
 
-    def _named_in(self, namespace: dict[str, Any], names: set[str]) -> Iterator[Any]:
-        """The values that have these names, also in the reader's modules, as `config.RATE` is."""
-        for name in sorted(names & namespace.keys()):
-            yield (value := namespace[name])
+    def _describe_named(self, values: dict[str, Any], attributes: set[str]) -> list[Any]:
+        """Of a module of the reader's, only the `attributes` count, as in `config.RATE`."""
+        descriptions = []
+        for name, value in sorted(values.items()):
             if isinstance(value, ModuleType) and self._is_the_readers(value.__name__):
-                yield from self._named_in(vars(value), names - {name})
+                used = {key: vars(value)[key] for key in attributes & vars(value).keys()}
+                descriptions.append(self._describe_named(used, attributes - {name}))
+            elif isinstance(value, ModuleType | FunctionType | type):
+                descriptions.append(self._describe(value))
+            else:  # an entry of its own, so that a refusal can name it
+                descriptions.append(self._enter(name, self._describe(value)))
+        return descriptions
 
     def _describe_module(self, module: nn.Module) -> Any:
         attributes = {n: value for n, value in vars(module).items() if n not in _OF_EVERY_MODULE}
@@ -163,10 +189,20 @@ def _digest(description: Any) -> str:
     return hashlib.sha256(ascii(description).encode()).hexdigest()[:16]
 
 
-def _names_in(code: CodeType) -> set[str]:
-    """The global names that it reads, and its attributes' names, also in its inner functions."""
-    inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
-    return set(code.co_names).union(*inner)
+def _steps_of(code: CodeType) -> list[dis.Instruction]:
+    """Its instructions, and those of its inner functions."""
+    inner = [_steps_of(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return [*dis.get_instructions(code), *chain(*inner)]
+
+
+def _imported_in(steps: list[dis.Instruction], package: str | None) -> dict[str, ModuleType]:
+    """The modules that a function imports for itself. Two steps earlier it counts the dots."""
+    modules = {}
+    for dots, step in zip(steps, steps[2:]):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):
+                modules[step.argval] = import_module("." * dots.argval + step.argval, package)
+    return modules
 
 
 def _instructions(code: Any) -> Any:

@@ -233,3 +233,35 @@ def test_labels_may_be_a_column(toys):
     assert column.labels.equal(toys.labels)
     with pytest.raises(InputError, match="one whole number for each image"):
         replace(toys, labels=torch.zeros(len(toys), 2).long())
+
+
+def with_table(tmp_path, rows, **choices):
+    """`rows` has each file's label, and its patient."""
+    source = write(tmp_path / "set", {path: png(n) for n, path in enumerate(rows)})
+    lines = [f"{path},{label},{patient}" for path, (label, patient) in rows.items()]
+    (tmp_path / "list.csv").write_text("\n".join(["file,kind,patient", *lines]))
+    return stlkit.load_images(source, table=tmp_path / "list.csv", label="kind", **choices)
+
+
+@pytest.mark.parametrize("stray", ["cats/0.png", "late.png"])
+def test_a_stray_label_does_not_make_the_classes_folders_stay_whole(tmp_path, stray):
+    rows = {f"{kind}s/{n}.png": (kind, "") for kind in ("cat", "dog", "owl") for n in range(20)}
+    _, held_out = with_table(tmp_path, rows | {stray: ("dog", "")}).split(0.2)
+    assert held_out.labels.bincount().tolist() == [4, 4, 4]
+
+
+def test_too_few_folders_are_refused_until_the_groups_are_named(tmp_path):
+    rows = {f"day{n % 2}/{n}.png": ("abc"[n % 3], n // 6) for n in range(60)}
+    with pytest.raises(InputError, match="groups='none'"):
+        with_table(tmp_path, rows).split(0.2)
+    _, held_out = with_table(tmp_path, rows, groups="none").split(0.2)
+    assert held_out.labels.bincount().tolist() == [4, 4, 4]
+    rest, held_out = with_table(tmp_path, rows, groups="patient").split(0.2)
+    assert len(held_out) == 12 and not set(rest.factors.patient) & set(held_out.factors.patient)
+
+
+def test_a_split_never_takes_a_whole_class(tmp_path):
+    rows = {f"{n}/{kind}.png": (kind, "") for n in range(5) for kind in ("a", "b", "c")}
+    rows |= {f"{n}/rare.png": (f"only in {n}", "") for n in range(5)}
+    with pytest.raises(InputError, match="whole class"):
+        with_table(tmp_path, rows).split(0.2)

@@ -58,7 +58,7 @@ def method(temperature=0.2, detached=False, late_weight=1, momentum=0.5):
 )
 def test_an_edited_method_is_refused_and_an_unchanged_one_goes_on(smoke, tmp_path, first, edit):
     smoke(method(), steps=4, out=tmp_path, **first)
-    with pytest.raises(InputError, match="another run: the code of Mine.* has changed"):
+    with pytest.raises(InputError, match="another run: in your code, .* has changed"):
         smoke(method(**edit), steps=4, out=tmp_path)
     assert_same_run(smoke(method(), steps=4, out=tmp_path), smoke(method(), steps=4))
 
@@ -123,7 +123,24 @@ def test_comments_rounding_and_unused_values_are_no_edit(identity_of, python):
     stored = identity_of(SCRIPT)
     same = SCRIPT.replace("A comment.", "Two\n    # lines.").replace("s(3)", "s(3) + 2e-7")
     assert objection(stored, identity_of(same, python=python)) == ""
-    assert "darken" in objection(stored, identity_of(SCRIPT, rate=2, python=python))
+    assert "RATE" in objection(stored, identity_of(SCRIPT, rate=2, python=python))
+
+
+def test_an_import_inside_a_function_is_followed(identity_of):
+    script = "def darken(pixels, strength):\n    from config import RATE\n    return RATE * pixels"
+    assert "RATE" in objection(identity_of(script), identity_of(script, rate=2))
+
+
+def test_what_the_code_never_reads_plays_no_part(identity_of):
+    script = """
+import argparse
+shape, args = {}, argparse.Namespace(gain={}, minutes={})
+def darken(pixels, strength):
+    return pixels.view(pixels.shape) * args.gain
+"""
+    stored = identity_of(script.format(1, 1, 1))
+    assert objection(stored, identity_of(script.format(2, 1, 2))) == ""
+    assert "gain has changed" in objection(stored, identity_of(script.format(1, 2, 1)))
 
 
 def test_a_script_that_is_run_again_continues_without_a_word(tmp_path):
@@ -242,7 +259,7 @@ def test_an_edit_that_only_white_pixels_show_is_refused(smoke, photos, tmp_path)
 
     images = replace(photos, pixels=photos.pixels.index_fill(2, torch.arange(8), 255))
     smoke(images=images, transformations=[darkening(2)], steps=1, out=tmp_path)
-    with pytest.raises(InputError, match="code of darken has changed"):
+    with pytest.raises(InputError, match="in your code, limit has changed"):
         smoke(images=images, transformations=[darkening(0.99)], steps=1, out=tmp_path)
 
 
