@@ -50,7 +50,6 @@ def test_a_broken_fine_tuning_ends_like_a_whole_one(smoke, tmp_path, monkeypatch
     whole = train_detector(run, scenes, SHORT, progress=False)
     rate = Schedule.rate
     monkeypatch.setenv("STLKIT_CHECKPOINT_SECONDS", "0")
-    monkeypatch.setattr(detection, "TRAINING_PER_SAVING", 0)
     monkeypatch.setattr(Schedule, "rate", lambda self, step: rate(self, step) / (step < 2))
     with pytest.raises(ZeroDivisionError):
         train_detector(run, scenes, SHORT, out=tmp_path, progress=False)
