@@ -20,7 +20,7 @@ from stlkit.data.catalogue import official_folder
 from stlkit.data.downloads import DOWNLOADS, Download, download
 from stlkit.errors import InputError
 
-CONTENT = gzip.compress(random.Random(0).randbytes(400_000))
+CONTENT = gzip.compress(random.Random(0).randbytes(400_000), mtime=0)
 MD5 = hashlib.md5(CONTENT).hexdigest()
 
 
