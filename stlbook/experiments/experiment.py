@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from stlbook.recording import rounded
-from stlkit.data import Images, load_images, load_train_and_test
+from stlkit.data import Images, load_train_and_test
 from stlkit.data.boxes import scenes_name
 from stlkit.data.catalogue import locate, source_name
-from stlkit.data.images import hold_out
 from stlkit.errors import InputError, unknown
 from stlkit.methods import METHODS
 from stlkit.profiles import choose_settings, keywords_of, overridden
@@ -209,10 +208,7 @@ class Job:
         size = self.settings(model).size
         if size not in self._images:
             share = self.experiment.held_out  # and the papers' protocol takes central squares
-            if self.data_name.startswith("cars3d"):
-                images, test = _split_each_car(self.data, size, share)
-            else:
-                images, test = load_train_and_test(self.data, size, share, fit="centre")
+            images, test = load_train_and_test(self.data, size, share, fit="centre")
             if self.experiment.select:
                 images, test = self.experiment.select(self, images, test)
             self._images[size] = with_periods(images), with_periods(test)
@@ -234,13 +230,6 @@ class Job:
             raise unknown(f"setting for {self.name}", name, sorted(known))
         for model in self.experiment.models:
             self.settings(model)
-
-
-def _split_each_car(data: str, size: int, share: float) -> tuple[Images, Images]:
-    """Cars3D has two cars twice over. The benchmark counts each copy as a car of its own."""
-    cars = load_images(data, "train", size, fit="centre")
-    is_held = hold_out(np.asarray(cars.labels), share, seed=0)
-    return cars[~is_held], cars[is_held]
 
 
 def _settable(model: Model) -> set[str]:

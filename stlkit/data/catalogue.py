@@ -25,6 +25,8 @@ LISTED_SETS = {
     "imagenet100": "ImageNet100",
 }
 NATIVE_SETS = ("cars3d", "smallnorb", "celeba", "edges2shoes", "sign_digits")
+# Cars3D has these cars twice over, or nearly so. The benchmark counts each as a car of its own.
+TWINS = [("car_031", "car_123"), ("car_169", "car_172"), ("car_013", "car_059")]
 BUILT_IN_SETS = (*EMBEDDED_SETS, *PUBLIC_SETS, *NATIVE_SETS, *LISTED_SETS)
 # torchvision or the publisher unpacks these sets into a folder of the set's own name. One of these
 # paths tells such a folder from a reader's own pictures.

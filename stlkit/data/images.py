@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.data import store
+from stlkit.data.catalogue import TWINS
 from stlkit.data.numbers import as_factor
 from stlkit.data.pictures import AS_IT_COMES, Reading, from_array, identity_of
 from stlkit.errors import InputError
@@ -194,7 +195,10 @@ def _families(images: Images) -> np.ndarray:
     from scipy.sparse import coo_array, csgraph
 
     rows = pd.Series(range(len(images)))
-    kinships = [identities_of(images), pixel_hashes(images), _binding_folders(images)]
+    is_twin = np.isin(numbered_labels(images), np.flatnonzero(np.isin(images.classes, TWINS)))
+    copies = [identities_of(images), pixel_hashes(images)]
+    kinships = [pd.Series(each, dtype="Int64").mask(is_twin) for each in copies]
+    kinships.append(_binding_folders(images))
     first_kin = [rows.groupby(each).transform("first").fillna(rows) for each in kinships]
     ends = np.tile(rows, len(kinships)), np.concatenate(first_kin).astype(int)
     links = coo_array((np.ones(len(ends[0])), ends), (len(rows), len(rows)))

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stlkit.data import Images
+from stlkit.data.catalogue import TWINS
 from stlkit.data.factors import apart, is_measured, numeric, period_of, periods_of, usual_step
 from stlkit.data.images import (
     UNLABELLED,
@@ -95,8 +96,6 @@ def content_codes(encoder: Encoder, train: Images, test: Images) -> ContentCodes
 
 
 TOP = 5
-# Cars3D has these cars twice over, or nearly so. Retrieval between them would be trivial.
-TWINS = [("car_031", "car_123"), ("car_169", "car_172"), ("car_013", "car_059")]
 _SIMILARITIES_AT_ONCE = 2**22
 
 Tolerance = float | Mapping[str, float] | None

@@ -88,7 +88,7 @@ def test_a_run_with_one_resumes_loads_without_it_and_notices_a_change(smoke, pho
 
     other.__name__ = "fade"
     changed = keywords | {"transformations": ["crop", "jitter", other]}
-    with pytest.raises(InputError, match="holds another run: the code of other"):
+    with pytest.raises(InputError, match="holds another run: in your code, other"):
         smoke(out=tmp_path, **changed)
     assert run_folder("stl", "", "", 0, changed) != run_folder("stl", "", "", 0, keywords)
 
