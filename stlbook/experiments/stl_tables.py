@@ -245,6 +245,7 @@ _EACH_LEFT_OUT = [
     Model("without colour", "simclr", {"transformations": ["crop", "flip"]}),
     Model("without flip", "simclr", {"transformations": ["crop", "jitter", "grey"]}),
 ]
+_TEN_TIMES_AS_LONG = seeded(*_longer(10, *_EACH_LEFT_OUT), seeds=[0, 1])
 _IMAGENET = Model(
     "ImageNet", "simclr", {"encoder": "resnet18", "pretrained": True, "size": 128, "steps": 0}
 )
@@ -296,7 +297,7 @@ EXPERIMENTS |= {
     "ignoring": Experiment(
         "ignoring",
         "ignoring",
-        [*seeded(*_EACH_LEFT_OUT, STL, *_longer(10, *_EACH_LEFT_OUT)), _IMAGENET],
+        [*seeded(*_EACH_LEFT_OUT, STL), *_TEN_TIMES_AS_LONG, _IMAGENET],
         [stl_scores.VALIDATION],
         printing.results,
         ("toys", "cifar10"),
