@@ -68,7 +68,7 @@ def test_the_last_figure_credits_each_run_that_it_draws(folder, monkeypatch):
     names = run_all("evidence = ", hands="mine")
     exec(CODE[-1], names)
     counts = [int(credit["text/plain"].partition("(")[2].split()[0]) for credit in credits]
-    assert len(counts) == 4 and sum(counts) == sum(map(len, names["rows"].values()))
+    assert len(counts) == 5 and sum(counts) == sum(map(len, names["rows"].values()))
 
 
 def test_the_shell_commands_fit_the_page():
