@@ -120,6 +120,18 @@ def test_chapter_14_takes_a_flat_messy_folder(tmp_path, photos):
     assert sum(len(pd.read_csv(table)) for table in home.glob("features-*.csv")) == 24
 
 
+def test_chapter_21_advises_on_a_folder_with_a_table(tmp_path, photos):
+    (tmp_path / "mine").mkdir()
+    for number, pixels in enumerate(photos.pixels[:40]):
+        Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(tmp_path / f"mine/{number}.png")
+    rows = "".join(f"{number}.png,{'ab'[number % 2]}\n" for number in range(40))
+    (tmp_path / "list.csv").write_text(f"file,kind\n{rows}")
+    choices = {"table": "list.csv", "label": "kind"}
+    output = run("21", tmp_path, data="mine", choices=choices, seeds=2, imagenet=False)
+    assert "8 runs on 32 images, scored on 8 others" in output
+    assert len(re.findall(r": (keep it|drop it|no clear difference)\.", output)) == 3
+
+
 def test_chapter_14_trains_both_methods_on_flowers(tmp_path, real_data):
     run("14", tmp_path, data=str(real_data("flowers102_subset")))
     tables = [pd.read_csv(path) for path in tmp_path.glob("runs/*/features-train.csv")]
