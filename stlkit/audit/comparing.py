@@ -125,7 +125,7 @@ def _calls(
             raise InputError(f"{owners[stem]!r} and {name!r} would share a folder. Rename one.")
         folders = [out and Path(out).expanduser() / f"{stem}-seed{seed}" for seed in seeds]
         calls[name] = [
-            entry | {"images": parts[name].fitted, "seed": seed, "out": folder}
+            entry | {"images": parts[name].fitted, "seed": seed, "out": folder, "progress": False}
             for seed, folder in zip(seeds, folders)
         ]
     return calls
@@ -142,7 +142,7 @@ def _forecast(calls: dict[str, list[Keywords]], parts: ScoringSets) -> str:
 
 
 def _trained(call: Keywords) -> Run:
-    run = train(**call | {"progress": False})
+    run = train(**call)
     if not run.finished:
         raise TrainingError(f"This run is unfinished: {run}. The same call continues it.")
     return run

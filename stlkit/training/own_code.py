@@ -133,7 +133,7 @@ class Digests:
 
     def _describe_named(self, values: dict[str, Any], attributes: set[str]) -> list[Any]:
         """Of a module of the reader's, only the `attributes` count, as in `config.RATE`."""
-        descriptions = []
+        descriptions: list[Any] = []
         for name, value in sorted(values.items()):
             if isinstance(value, ModuleType) and self._is_the_readers(value.__name__):
                 used = {key: vars(value)[key] for key in attributes & vars(value).keys()}
