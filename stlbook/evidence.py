@@ -32,7 +32,7 @@ class Found(list):
 
     @property
     def whose(self) -> str:
-        """The word for a figure's legend: "yours" or "ours"."""
+        """Either "yours" or "ours", for a figure's legend."""
         return "yours" if self.is_yours else "ours"
 
     def among(self, labels: Sequence[str]) -> list[str]:

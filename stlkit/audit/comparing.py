@@ -30,7 +30,7 @@ _SET_HERE = {"images", "seed", "out", "hold_out"}
 
 
 def compare(
-    models: Mapping[str, Any],
+    models: dict[str, Any],
     data: Any,
     *,
     seeds: int | Sequence[int] = 3,
