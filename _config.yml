@@ -42,7 +42,7 @@ sphinx:
       use_download_button: false # from disk it opens a tab of JSON; stlbook/pages.py takes its place
       navbar_persistent: [] # else search appears twice, and the sidebar is dead on phones
     # Linking to other libraries' classes would need the network, and Reading is not public.
-    nitpick_ignore_regex: [["py:class", '(torch|numpy|pandas)\..*|.*\.Reading']]
+    nitpick_ignore_regex: [["py:class", '(torch|numpy|pandas|collections)\..*|.*\.Reading']]
     autodoc_typehints: none
     autodoc_member_order: bysource
     napoleon_use_ivar: true
