@@ -1,14 +1,19 @@
 """The scores that the ABCD paper's experiments, and ours beyond it, take of a run."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from stlbook.experiments.experiment import EMBEDDED, Metrics, Score, Subject
+from stlbook.experiments.no_training import baseline_codes, gradient_histograms
 from stlbook.tables import paper_set
 from stlkit.data import Images
 from stlkit.data.images import content_factors
@@ -16,8 +21,8 @@ from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError
 from stlkit.evaluation import (
     ContentCodes,
-    Retrieval,
     content_codes,
+    deep_probe,
     measure_invariance,
     retrieve,
     score_content,
@@ -117,6 +122,7 @@ def _closer_look(codes: ContentCodes, data_name: str) -> Metrics:
     asked, found = codes.factors.iloc[ours.query], codes.factors.iloc[ours.matches[:, 0]]
     look: dict[str, Any] = {
         "code rule": {"top1": theirs.top1, "top5": theirs.top5},
+        "one gallery": _in_one_gallery(codes),
         "factor right": {name: np.mean(asked[name].values == found[name].values) for name in asked},
     }
     if "azimuth" in asked:
@@ -125,6 +131,18 @@ def _closer_look(codes: ContentCodes, data_name: str) -> Metrics:
         shares = np.bincount(offsets, minlength=len(values)) / len(offsets)
         look["azimuth steps off"] = shares.tolist()
     return look
+
+
+def _in_one_gallery(codes: ContentCodes) -> float:
+    """Top-1 if a query searches all the other domains at once, and not each in turn."""
+    content, right = codes.content, []
+    for domain in np.unique(codes.domains):
+        asked = (content >= 0) & codes.held_out & (codes.domains == domain)
+        offered = (content >= 0) & (codes.domains != domain)
+        similarity = (codes.vectors[asked] @ codes.vectors.T).numpy()
+        nearest = np.where(offered, similarity, -np.inf).argmax(1)
+        right.append(content[nearest] == content[asked])
+    return float(np.concatenate(right).mean())
 
 
 def _translation(subject: Subject) -> Metrics:
@@ -162,39 +180,28 @@ TRANSLATION = Score("translation", _translation, ["generator", "lord", "drnet", 
 INVARIANCE = Score("invariance", _invariance)
 
 
-def _search(subject: Subject) -> tuple[ContentCodes, Retrieval]:
-    codes = benchmark_codes(subject)
-    return codes, retrieve(codes)
-
-
 def _new_domains(subject: Subject) -> Metrics:
     """The usual scores on the domains of training, and top-1 for queries from the others."""
     is_known = np.isin(np.asarray(subject.test.labels), np.asarray(subject.images.labels))
     metrics = CONTENT.measure(replace(subject, test=subject.test[is_known]))
-    codes, found = _search(subject)
+    codes = benchmark_codes(subject)
+    found = retrieve(codes)
     is_new = ~np.isin(codes.domains, codes.domains[~codes.held_out])[found.query]
     metrics["scores"]["top1, new domains"] = float(found.correct[is_new, 0].mean())
     return metrics
 
 
-def _new_hands(subject: Subject) -> Metrics:
+def _among_new(codes: ContentCodes) -> dict[str, float]:
     """Each held-out domain in turn is the labelled one, and names the contents of the others."""
-
-    def scores(encoder: Any) -> dict[str, float]:
-        codes = content_codes(encoder, subject.images, subject.test)
-        new = codes.held_out
-        among_new = ContentCodes(
-            codes.vectors[new], codes.domains[new], codes.factors[new], new[new]
+    new = codes.held_out
+    among_new = ContentCodes(codes.vectors[new], codes.domains[new], codes.factors[new], new[new])
+    found = score_content(among_new, epochs=1).loc["code"]
+    if "round trip" not in found or "top1" not in found:
+        raise InputError(
+            "One domain in five is held out, and a round trip needs three. So the images need 15 "
+            "domains, each of several images with factors."
         )
-        found = score_content(among_new, epochs=1).loc["code"]
-        if "round trip" not in found or "top1" not in found:
-            raise InputError(
-                f"One domain in five is held out, and a round trip needs three. So "
-                f"{subject.images.name} needs 15 domains, each of several images with factors."
-            )
-        return found[["top1", "round trip"]].to_dict()
-
-    return {"scores": scores(subject.run.model.encoder), "pixels": scores(lambda x: x.flatten(1))}
+    return found[["top1", "round trip"]].to_dict()
 
 
 def _checked_labels(subject: Subject) -> Metrics:
@@ -227,21 +234,86 @@ def viewpoint_errors(asked: pd.DataFrame, found: pd.DataFrame) -> np.ndarray:
     return np.degrees(np.arccos(cosine.clip(-1, 1)))
 
 
-def _viewpoint(subject: Subject) -> Metrics:
+def _viewpoint(subject: Subject, codes: ContentCodes) -> Metrics:
     """Only searches within a category count: a cow's front says nothing about a pear's."""
-    _, found = _search(subject)
+    found = retrieve(codes)
     views = pd.concat([subject.images.factors, subject.test.factors], ignore_index=True)
     views = views.apply(as_factor, args=(subject.images.decimal_mark,))
     views["category"] = views.get("category", "all")
     asked, nearest = views.iloc[found.query], views.iloc[found.matches[:, 0]]
     within = asked["category"].to_numpy() == nearest["category"].to_numpy()
-    errors = pd.Series(viewpoint_errors(asked, nearest), asked["category"])[within]
-    scores = {"median error": errors.median(), "mean error": errors.mean()}
-    scores["top1"] = float(found.correct[within, 0].mean())
-    return {"scores": scores, "median error": errors.groupby("category").median().to_dict()}
+    errors = viewpoint_errors(asked, nearest)[within]
+    top1 = found.correct[within, 0].mean()
+    return {"median error": np.median(errors), "mean error": errors.mean(), "top1": top1}
 
 
-NEW_DOMAINS = Score("scores", _new_domains)
-NEW_HANDS = Score("scores", _new_hands)
+Scorer = Callable[[Subject, ContentCodes], Metrics]
+
+
+def _of_the_code(scorer: Scorer, subject: Subject) -> Metrics:
+    return {"scores": scorer(subject, benchmark_codes(subject))}
+
+
+def _codes_and_pixels(subject: Subject) -> tuple[ContentCodes, Tensor]:
+    """Of the images whose factors are known, since no other takes part in a search."""
+    images, test = subject.images, subject.test
+    names = list(content_factors(images))
+    images, test = (
+        part[part.factors[names].notna().all(axis=1).to_numpy() & (part.labels >= 0).numpy()]
+        for part in (images, test)
+    )
+    codes = content_codes(lambda pixels: pixels.mean((2, 3)), images, test)
+    return codes, torch.cat([images.pixels, test.pixels]) / 255
+
+
+def _of_the_baselines(scorer: Scorer, subject: Subject) -> Metrics:
+    if subject.is_rehearsal or content_factors(subject.images).columns.empty:
+        return {"baselines": []}
+    like, pixels = _codes_and_pixels(subject)
+    may_download = subject.job.profile != "smoke" and not subject.images.name.startswith("toy")
+    rows = [
+        {"model": name, **scorer(subject, codes)}
+        for name, codes in baseline_codes(like, pixels, may_download)
+    ]
+    return {"baselines": rows}
+
+
+def _in_both_galleries(subject: Subject, codes: ContentCodes) -> Metrics:
+    return {"top1": retrieve(codes).top1, "one gallery": _in_one_gallery(codes)}
+
+
+def _with_labels(subject: Subject) -> Metrics:
+    """What labels can achieve: a probe learns each factor, and names it on other images.
+
+    It reads HOG, or only the outermost pixels, which show the backdrop and not the object.
+    """
+    if subject.is_rehearsal:
+        return {"with labels": []}
+    codes, pixels = _codes_and_pixels(subject)
+    border = torch.ones(pixels.shape[2:], dtype=torch.bool)
+    border[2:-2, 2:-2] = False
+    features = {"HOG": gradient_histograms(pixels), "border": pixels.mean(1)[:, border]}
+    is_new = np.unique(codes.domains, return_inverse=True)[1] % 3 == 2
+    epochs, rows = min(15, subject.effort.probe_epochs), []
+    for (name, vectors), factor in product(features.items(), codes.factors):
+        probe = partial(deep_probe, vectors, codes.factors[factor], epochs=epochs)
+        scores = {"known domains": probe(codes.held_out), "new domains": probe(is_new)}
+        chance = 1 / codes.factors[factor].nunique()
+        rows.append({"features": name, "factor": factor, **scores, "chance": chance})
+    return {"with labels": rows}
+
+
+def _scores(scorer: Scorer) -> list[Score]:
+    return [Score("scores", partial(_of_the_code, scorer)), _baselines(scorer)]
+
+
+def _baselines(scorer: Scorer) -> Score:
+    return Score("baselines", partial(_of_the_baselines, scorer), of_the_data=True)
+
+
+BASELINES = _baselines(_in_both_galleries)
+WITH_LABELS = Score("with labels", _with_labels, of_the_data=True)
+NEW_DOMAINS = [Score("scores", _new_domains)]
+NEW_HANDS = _scores(lambda subject, codes: _among_new(codes))
 CHECKED_LABELS = Score("scores", _checked_labels)
-VIEWPOINT = Score("scores", _viewpoint)
+VIEWPOINT = _scores(_viewpoint)

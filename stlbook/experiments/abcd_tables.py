@@ -10,6 +10,7 @@ import torch
 
 from stlbook.experiments import printing
 from stlbook.experiments.abcd_scores import (
+    BASELINES,
     CHECKED_LABELS,
     CONTENT,
     INVARIANCE,
@@ -17,20 +18,22 @@ from stlbook.experiments.abcd_scores import (
     NEW_HANDS,
     TRANSLATION,
     VIEWPOINT,
+    WITH_LABELS,
 )
-from stlbook.experiments.experiment import Experiment, Job, Model, Score, seeded
+from stlbook.experiments.experiment import FULL, Experiment, Job, Model, Score, seeded
 from stlbook.tables import paper_set
 from stlkit.data import Images, load_images
 from stlkit.data.images import content_factors, hold_out
 from stlkit.errors import InputError
 from stlkit.methods import METHODS
+from stlkit.profiles import choose_settings
 from stlkit.transforms import STUDIED
 
 ABCD = Model("ABCD")
 UNTRAINED = Model("untrained", overrides={"steps": 0})
 RIVALS = [Model("ML-VAE", "mlvae"), Model("DrNet", "drnet"), Model("LORD", "lord")]
 _WITH_CROP = METHODS["abcd"].presets["code"]["transformations"]
-_STUDIED_IMAGES = {"smoke": 16, "quick": 200, "cpu": 400, "colab": 2000, "paper": 2000}
+_STUDIED_IMAGES = {"smoke": 16, "quick": 100, "cpu": 100, "colab": 2000, "paper": 2000}
 
 
 def _positives(label: str, names: Sequence[str]) -> Model:
@@ -58,11 +61,12 @@ def _preset_for_the_set(job: Job, model: Model) -> dict[str, Any]:
     return _NARROW if name == "smallnorb" and is_small else {"preset": name}
 
 
-def _equally_narrow(job: Job, model: Model) -> dict[str, Any]:
-    """The rivals get ABCD's narrow code, or the width alone could decide which hides the toy."""
-    if model.method != "abcd" and _preset_for_the_set(job, ABCD) == _NARROW:
-        return {"content_width": _NARROW["content_width"]}
-    return _preset_for_the_set(job, model)
+def _on_equal_terms(job: Job, model: Model) -> dict[str, Any]:
+    """In the small profiles, DrNet and ML-VAE get ABCD's encoder and the width of its code."""
+    if model.method not in ("drnet", "mlvae") or job.profile in FULL:
+        return _preset_for_the_set(job, model)
+    abcd = choose_settings("abcd", job.profile, **_preset_for_the_set(job, ABCD))
+    return {"encoder": abcd.encoder, "content_width": abcd.content_width}
 
 
 def _with_factors(
@@ -82,11 +86,11 @@ def table(*models: Model) -> Experiment:
         "abcd",
         "abcd",
         models,
-        [CONTENT, TRANSLATION],
+        [CONTENT, TRANSLATION, BASELINES],
         printing.results,
         ("toys", "cars3d"),
         held_out=0.1,
-        keywords=_preset_for_the_set,
+        keywords=_on_equal_terms,
     )
 
 
@@ -101,34 +105,35 @@ def _studied_images(job: Job, images: Images, test: Images) -> tuple[Images, Ima
     return images, test[order[: _STUDIED_IMAGES[job.profile]]]
 
 
-def _study(name: str, *autoencoders: Model) -> Experiment:
-    return replace(table(*autoencoders), records=name, scores=[INVARIANCE], select=_studied_images)
+def _autoencoder(label: str, length: float = 1, **overrides: Any) -> Model:
+    return Model(label, "autoencoder", overrides, length=length)
 
 
-# The two ends of the ranking by our autoencoder on Cars3D: at 64 px under the paper's distance,
-# and at 32 px under the ResNet's, where the crop, which helps a great deal, is among the last.
-_ENDS = [
-    _positives("most ignored", ["blur", "grey", "hue"]),
-    _positives("least ignored", ["high_brightness", "low_brightness", "low_contrast"]),
-    _positives("most invariant positives", ["blur", "grey", "high_saturation"]),
-    _positives("least invariant positives", ["crop", "high_brightness", "low_contrast"]),
-    _positives("least invariant, no crop", ["high_brightness", "low_contrast"]),
+_AUTOENCODERS = [
+    *seeded(
+        _autoencoder("autoencoder"),
+        _autoencoder("a sixth as long", 1 / 6),
+        _autoencoder("a thirtieth as long", 1 / 30),
+    ),
+    _autoencoder("three times as long", 3),
+    _autoencoder("code of 16", content_width=16),
+    _autoencoder("code of 256", content_width=256),
 ]
-
-
-def _on_equal_terms(model: Model, *lengths: float) -> list[Model]:
-    """With the small encoder that ABCD and LORD have, for several multiples of the usual length."""
-    same = replace(model, overrides={"encoder": "small", "pretrained": False, "size": 32})
-    return [replace(same, label=f"{model.label} × {times:g}", length=times) for times in lengths]
-
-
-def _autoencoder(width: int, steps: int) -> Model:
-    """With batch norm in its encoder, it gets as far as colour within minutes."""
-    overrides = {"encoder": "small", "learning_rate": 3e-3, "content_width": width, "steps": steps}
-    return Model(f"code of {width}, {steps:,} steps", "autoencoder", overrides)
-
-
-_COURSE = [_autoencoder(width, steps) for width in (64, 16) for steps in (300, 1500, 9000)]
+# The two ends of our autoencoders' ranking on Cars3D.
+_ENDS = [
+    _positives("most ignored", ["blur", "grey", "high_saturation"]),
+    _positives("most ignored, without blur", ["grey", "high_saturation"]),
+    _positives("least ignored", ["high_brightness", "low_brightness", "low_contrast"]),
+]
+# Tries for SmallNORB's elevation, which its backdrop gives away. None knows the grid of views.
+_FOR_THE_ELEVATION = [
+    Model("erasing positives", overrides={"transformations": ["erase"], "content_width": 16}),
+    Model("matching", overrides={"match_weight": 4.0, "content_width": 16}),
+    Model(
+        "erasing positives, matching",
+        overrides={"transformations": ["erase"], "match_weight": 4.0, "content_width": 16},
+    ),
+]
 _VARIANTS = [
     ABCD,
     Model("random negatives", overrides={"negatives": "random"}),
@@ -136,19 +141,18 @@ _VARIANTS = [
     _positives("SimSiam positives", ["simsiam"]),
     _positives("ABCD with crop", _WITH_CROP),
 ]
-_EQUALS = [
-    *(each for model in (ABCD, *RIVALS[:2]) for each in _on_equal_terms(model, 1, 3)),
-    *_on_equal_terms(RIVALS[2], 0.15, 0.5),
-]
-_COMPARISON = table(UNTRAINED, *RIVALS, *seeded(ABCD))
+_COMPARISON = table(UNTRAINED, *RIVALS[1:], *seeded(ABCD, RIVALS[0]))
 EXPERIMENTS = {
-    "abcd-1": _study("abcd-1", Model("autoencoder", "autoencoder")),
-    "abcd-1-64px": _study("abcd-1-64px", Model("autoencoder, 64 px", "autoencoder", {"size": 64})),
-    "abcd-1-course": replace(_study("abcd-1-course", *seeded(*_COURSE)), prefix="abcd-1-course"),
+    "abcd-1": replace(
+        table(*_AUTOENCODERS), records="abcd-1", scores=[INVARIANCE], select=_studied_images
+    ),
     "abcd-2": replace(table(UNTRAINED, *seeded(*_VARIANTS)), data=("toys", "smallnorb")),
     "abcd-ends": table(*seeded(*_ENDS)),
-    "abcd-rivals": replace(
-        table(*_EQUALS), records="abcd-rivals", prefix="abcd-rivals", keywords=_equally_narrow
+    "abcd-elevation": replace(
+        table(UNTRAINED, ABCD, *_FOR_THE_ELEVATION),
+        scores=[CONTENT, BASELINES, WITH_LABELS],
+        data=("toys", "smallnorb"),
+        select=_with_factors,
     ),
     "abcd-3": _COMPARISON,
     "abcd-5": replace(_COMPARISON, select=_with_factors),
@@ -194,7 +198,7 @@ def _last_of_each_category(images: Images) -> np.ndarray:
 def _holding_out(
     name: str,
     models: list[Model],
-    score: Score,
+    scores: Sequence[Score],
     data: str,
     choose: Callable[[Images], np.ndarray],
     angles: tuple[str, ...] = (),
@@ -207,7 +211,7 @@ def _holding_out(
         return whole[~choose(whole)], whole[choose(whole)]
 
     sources = ("toy_trucks", data)
-    return Experiment(name, name, models, [score], printing.results, sources, 0.1, select=select)
+    return Experiment(name, name, models, scores, printing.results, sources, 0.1, select=select)
 
 
 _ON_REAL_OBJECTS = [_brief(ABCD), _brief(MATCHED), _brief(CHAINED)]
@@ -249,7 +253,7 @@ def _hands(
 
     longer = [m if "steps" in m.overrides else replace(m, length=3 * m.length) for m in models]
     data = ("sign_digits", "sign_digits")
-    return Experiment(name, name, longer, [NEW_HANDS], printing.results, data, select=select)
+    return Experiment(name, name, longer, NEW_HANDS, printing.results, data, select=select)
 
 
 def _nothing_held_out(job: Job, images: Images, test: Images) -> tuple[Images, Images]:
@@ -279,7 +283,6 @@ def _repeated(images: Images) -> Images:
 _PARTIAL = Model("partial", overrides={"preset": "partial"})
 _TWO_MATCHINGS = [MATCHED, _PARTIAL]
 _SIMCLR = Model("SimCLR", "simclr", length=0.75)  # as many steps as the others, at quick
-_WITHOUT_MATCHING = [UNTRAINED, _PRETRAINED[0], _SIMCLR, ABCD]
 _RANDOM_NEGATIVES = Model(
     "chained positives, random negatives", overrides=CHAINED.overrides | {"negatives": "random"}
 )
@@ -294,16 +297,18 @@ EXPERIMENTS |= {
     "abcd-viewpoint": _holding_out(
         "abcd-viewpoint", _VIEWPOINTS, VIEWPOINT, "eth80_64", _last_of_each_category, _ANGLES
     ),
-    "hands": _hands("hands", [*seeded(*_TWO_MATCHINGS), *_WITHOUT_MATCHING]),
+    "hands": _hands("hands", [*seeded(*_TWO_MATCHINGS), UNTRAINED, _SIMCLR, ABCD]),
     "hands-checked": replace(
         _hands("hands-checked", [_PARTIAL]),
         scores=[CHECKED_LABELS],
         select=_nothing_held_out,
     ),
     "hands-controls": _hands("hands-controls", seeded(*_ONE_CHANGE_EACH)),
-    "hands-missing": _hands("hands-missing", [*seeded(*_TWO_MATCHINGS), CHAINED], _thinned),
-    "hands-repeated": _hands("hands-repeated", _TWO_MATCHINGS, _repeated),
-    "hands-unequal": _hands("hands-unequal", _TWO_MATCHINGS, _unequal),
+    "hands-missing": _hands(
+        "hands-missing", [*seeded(*_TWO_MATCHINGS), *_ONE_CHANGE_EACH], _thinned
+    ),
+    "hands-repeated": _hands("hands-repeated", _TWO_MATCHINGS + _ONE_CHANGE_EACH, _repeated),
+    "hands-unequal": _hands("hands-unequal", _TWO_MATCHINGS + _ONE_CHANGE_EACH, _unequal),
     "gpu-abcd": _ON_A_GPU,
     "gpu-abcd-seeds": replace(_ON_A_GPU, models=seeded(ABCD, seeds=[1, 2])),
 }

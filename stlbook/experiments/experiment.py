@@ -92,6 +92,12 @@ class Score:
     key: str
     measure: Callable[[Subject], Metrics]
     methods: Sequence[str] = ()  # for which it is taken; by default all
+    of_the_data: bool = False  # then it needs no model, and the untrained one's record holds it
+
+    def applies_to(self, model: Model) -> bool:
+        if self.of_the_data:
+            return model.label == "untrained" and model.seed == 0
+        return not self.methods or model.method in self.methods
 
     def is_in(self, metrics: Metrics) -> bool:
         return self.key in metrics
@@ -220,7 +226,7 @@ class Job:
         if size not in self._scores:
             more = self.experiment.set_scores
             self._scores[size] = [*self.experiment.scores, *(more(self, size) if more else ())]
-        return [s for s in self._scores[size] if not s.methods or model.method in s.methods]
+        return [score for score in self._scores[size] if score.applies_to(model)]
 
     def _check_overrides(self) -> None:
         known = MANNER - {"max_minutes"}

@@ -216,8 +216,25 @@ _OWN_STARTS = _group("group, own starts", filter_energies=False, pair_starts="ow
 _WITH_THE_BRANCH = Model(
     "STL, with the branch", "stl", {"equivariant_share": 0.25, "filter_energies": True}
 )
+_WITH_THE_CHOICE = Model("STL, with the choice loss", "stl", {"choice_weight": 1.0})
+_WITH_BOTH = Model("STL, with both", "stl", _WITH_THE_BRANCH.overrides | _WITH_THE_CHOICE.overrides)
+_PARTS_OF_GROUP = [_WITH_THE_BRANCH, _WITH_THE_CHOICE, _WITH_BOTH]
 _FOUR = (SIMCLR, STL, SHARP, EQUIMOD)
 _AT_THREE_LENGTHS = seeded(UNTRAINED, *_FOUR, *_longer(4, *_FOUR, AUGSELF), *_longer(16, *_FOUR))
+
+# Each takes as long as STL's run, by the benchmark stl-steps.
+_IN_EQUAL_TIME = [
+    replace(SIMCLR, length=1.2),
+    Model("SimCLR without colour", "simclr", {"transformations": ["crop", "flip"]}, length=1.25),
+    replace(EQUIMOD, length=1.1),
+    STL,
+]
+_WHAT_STL_BUYS = replace(
+    _at_scale(seeded(UNTRAINED, *_IN_EQUAL_TIME)),
+    records="stl-buys",
+    prefix="stl-buys",
+    scores=[TRAINING],
+)
 
 _NETWORKS = {
     "ResNet-18, supervised": "resnet18.a1_in1k",
@@ -266,9 +283,10 @@ def _on_a_gpu(*models: Model) -> Experiment:
 
 EXPERIMENTS |= {
     "stl-scale": _at_scale(_AT_THREE_LENGTHS),
+    "stl-buys": _WHAT_STL_BUYS,
     "stl-group": _at_scale(seeded(UNTRAINED_GROUP, STL, GROUP, EQUIMOD), ships=GROUP),
     "stl-branch": replace(
-        table(seeded(_WITH_THE_BRANCH), EQUIVARIANCE, LAWS, name="stl-scale"),
+        table(seeded(*_PARTS_OF_GROUP), EQUIVARIANCE, LAWS, name="stl-scale"),
         data=("photos", PRETRAINING_COPY),
     ),
     "stl-ways": table(seeded(STL, EQUIMOD), stl_scores.WAYS, name="stl-ways"),

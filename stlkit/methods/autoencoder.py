@@ -7,29 +7,38 @@ from stlkit.losses.stl import Terms
 from stlkit.methods import recipes
 from stlkit.methods.method import Batch, Method
 from stlkit.networks.backbones import encoder_option
-from stlkit.networks.decoders import LordGenerator
-from stlkit.networks.encoders import CodeEncoder, code_encoder, lord_encoder
+from stlkit.networks.decoders import DCGANDecoder, DCGANEncoder, LordGenerator
+from stlkit.networks.encoders import code_encoder, lord_encoder
 from stlkit.support.settings import whole, widths
 
 
 class Autoencoder(Method):
+    """With the encoder "dcgan" its decoder is DCGAN's too, and with any other it is LORD's."""
+
     options = {
-        "encoder": encoder_option("lord"),
+        "encoder": encoder_option("lord", "dcgan"),
         "content_width": whole(128),
         "decoder": widths(256, 256, 256, 256, 256, 64),
     }
     recipe = recipes.AUTOENCODER
     two_views = False
 
-    def build_encoder(self) -> CodeEncoder:
+    def build_encoder(self) -> nn.Module:
         settings = self.settings
+        if settings.encoder == "dcgan":  # a Gaussian's mean is a plain linear output
+            return DCGANEncoder(settings.size, settings.decoder, settings.content_width, True)
         if settings.encoder == "lord":
             return lord_encoder(settings.size, settings.content_width, settings.decoder)
         return code_encoder(settings.as_given("encoder"), settings.size, settings.content_width)
 
     def build(self) -> None:
         settings = self.settings
-        self.decoder = LordGenerator(settings.size, settings.decoder, settings.content_width, 0)
+        sizes = settings.size, settings.decoder, settings.content_width
+        self.decoder: DCGANDecoder | LordGenerator
+        if settings.encoder == "dcgan":
+            self.decoder = DCGANDecoder(*sizes, skips=False)
+            return
+        self.decoder = LordGenerator(*sizes, domain_width=0)
         # Ten layers with no norm: at PyTorch's default scale, the image fades out on its way.
         unnormed = list(self.encoder.modules()) if settings.encoder == "lord" else []
         for layer in (*unnormed, *self.decoder.start):

@@ -42,7 +42,7 @@ def _preset_class(kind: type[Method], settings: Settings) -> type[Method] | None
     if issubclass(kind, STL):
         if settings.action != "free":
             return Group
-        if settings.equivariant_share:
+        if settings.equivariant_share or settings.choice_weight:
             return Branched
         if _changed(settings, SHARP_OPTIONS):
             return Sharp

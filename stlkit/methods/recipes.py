@@ -117,10 +117,13 @@ LORD = ABCD_PAPER | {
 }
 # These two are no one's rivals, and draw better for their time with small batches.
 AUTOENCODER = ABCD_PAPER | {
+    # On a CPU, LORD's networks would not get as far as colour, and so would seem to ignore it.
+    "encoder":            ("lord",       "dcgan",      "dcgan",      "lord",       "lord"),
+    "content_width":      (128,          64,           64,           128,          128),
     "batch_size":         (32,           32,           32,           128,          128),
-    "steps":              (12,           500,          3000,         None,         None),
-    "learning_rate":      (1e-3,         1e-3,         1e-3,         3e-4,         3e-4),
-    "decoder":            _by_size((8,) * 5, small=(64, 32, 16, 16, 8), full=_LORD_DECODER),
+    "steps":              (12,           1500,         9000,         None,         None),
+    "learning_rate":      (1e-3,         3e-3,         3e-3,         3e-4,         3e-4),
+    "decoder":            _by_size((8,) * 5, small=(64, 32, 16), full=_LORD_DECODER),
 }
 GENERATOR = ABCD_PAPER | {
     "domain_width":       (32,           32,           32,           256,          256),

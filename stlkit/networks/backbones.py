@@ -31,9 +31,9 @@ def encoder_name(encoder: str | nn.Module) -> str:
     return encoder if isinstance(encoder, str) else MODULE + type(encoder).__name__
 
 
-def encoder_option(default: str) -> Option:
-    """It takes `default`, any name in `BUILT_IN`, "timm:NAME" or a module."""
-    known = list(dict.fromkeys((*BUILT_IN, default)))
+def encoder_option(default: str, *others: str) -> Option:
+    """It takes these names, any name in `BUILT_IN`, "timm:NAME" or a module."""
+    known = list(dict.fromkeys((*BUILT_IN, default, *others)))
 
     def check(name: str, value: Any) -> str | nn.Module:
         if isinstance(value, nn.Module):
