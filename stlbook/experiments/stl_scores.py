@@ -1,5 +1,6 @@
 """The scores that the STL paper's experiments, and ours beyond it, take of a run."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from sklearn.metrics import r2_score
 from torch import Tensor
 from torch.nn import functional as F
 
+from stlbook.experiments.colour_and_place import colour_histogram, placed, with_histogram
 from stlbook.experiments.experiment import Job, Metrics, Score, Subject, with_periods
 from stlbook.experiments.runner import ending
 from stlbook.recording import rounded, save_compact
@@ -23,6 +25,7 @@ from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.errors import InputError
 from stlkit.evaluation import Schedule
 from stlkit.evaluation.codes import fit_mlp
+from stlkit.evaluation.features import Encoder
 from stlkit.evaluation.layers import Layers, evenly
 from stlkit.evaluation.probes import sweep_penalties
 from stlkit.evaluation.summary import probe_answers
@@ -170,6 +173,14 @@ def _validation(subject: Subject) -> Metrics:
     return {"transfer": [{"set": images.name, "accuracy": right.mean(), "right": packed(right)}]}
 
 
+def _position(subject: Subject) -> Metrics:
+    """A linear probe names the place of a small grey picture."""
+    known = some(subject.images, min(2000, subject.effort.probe_images))
+    right = probe_answers(subject.run, placed(known), placed(_test_images(subject)))["linear"]
+    return {"position": [{"set": "places", "accuracy": right.mean(), "right": packed(right)}]}
+
+
+POSITION = Score("position", _position)
 VALIDATION = Score("transfer", _validation)
 LAYERS = Score("layers", _layers)
 ERRORS = Score("errors", _errors)
@@ -185,13 +196,14 @@ SHIPPED_PROBES = Score("trained", _probes_of_what_ships)
 
 @dataclass(frozen=True, kw_only=True)
 class TransferScore(Score):
-    """One row under ``transfer``, so that tables with different sets can share a record."""
+    """One row under `part`, so that tables with different sets can share a record."""
 
     set_name: str
     digest: str
+    part: str
 
     def is_in(self, metrics: Metrics) -> bool:
-        known = {row["set"]: row["hash"] for row in metrics.get("transfer", [])}
+        known = {row["set"]: row["hash"] for row in metrics.get(self.part, [])}
         if known.get(self.set_name, self.digest) != self.digest:
             raise InputError(
                 f"A record in --out was scored on other images named {self.set_name}. Rename these."
@@ -200,15 +212,21 @@ class TransferScore(Score):
 
     def add_to(self, metrics: Metrics, subject: Subject) -> None:
         row = rounded(processes.from_first(lambda: self.measure(subject)))
-        metrics.setdefault("transfer", []).append(
-            {"set": self.set_name, **row, "hash": self.digest}
-        )
+        metrics.setdefault(self.part, []).append({"set": self.set_name, **row, "hash": self.digest})
 
 
-def _transfer(tasks: dict[str, Task], name: str, subject: Subject) -> Metrics:
+# For each part of a record that has transfer scores, the features that the probe gets.
+_FEATURES: dict[str, Callable[[Subject], Encoder]] = {
+    "transfer": lambda subject: subject.run,
+    "with histogram": lambda subject: with_histogram(subject.run, subject.images),
+    "histogram alone": lambda subject: colour_histogram,
+}
+
+
+def _transfer(tasks: dict[str, Task], name: str, part: str, subject: Subject) -> Metrics:
     task, effort = tasks[name], subject.effort
     result = sweep_penalties(
-        subject.run, task, effort.penalties, effort.iterations, until_overfitted=True
+        _FEATURES[part](subject), task, effort.penalties, effort.iterations, until_overfitted=True
     )
     return {
         "accuracy": result.accuracy,
@@ -219,10 +237,13 @@ def _transfer(tasks: dict[str, Task], name: str, subject: Subject) -> Metrics:
     }
 
 
-def transfer_scores(job: Job, size: int) -> list[Score]:
-    """In-domain, if there are labels, and then each set that can be had."""
+def transfer_scores(job: Job, size: int, histograms: bool = False) -> list[Score]:
+    """In-domain, if there are labels, and then each set that can be had.
+
+    With `histograms`, only the other sets are scored, and in all three ways of `_FEATURES`.
+    """
     images, _ = job.images(job.experiment.models[0])
-    sources = [job.data] if images.labels is not None else []
+    sources = [job.data] if images.labels is not None and not histograms else []
     tasks: dict[str, Task] = {}  # only the first process scores, so only it holds them
 
     def load() -> tuple[dict[str, str], list[str]]:
@@ -247,9 +268,15 @@ def transfer_scores(job: Job, size: int) -> list[Score]:
     digests, job.gaps = processes.from_first(load)
     return [
         TransferScore(
-            f"transfer to {name}", partial(_transfer, tasks, name), set_name=name, digest=d
+            f"{part}, {name}",
+            partial(_transfer, tasks, name, part),
+            of_the_data=part == "histogram alone",
+            set_name=name,
+            digest=digest,
+            part=part,
         )
-        for name, d in digests.items()
+        for part in (_FEATURES if histograms else ["transfer"])
+        for name, digest in digests.items()
     ]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -230,10 +230,11 @@ _IN_EQUAL_TIME = [
     STL,
 ]
 _WHAT_STL_BUYS = replace(
-    _at_scale(seeded(UNTRAINED, *_IN_EQUAL_TIME)),
+    _at_scale([UNTRAINED, *seeded(*_IN_EQUAL_TIME)]),
     records="stl-buys",
     prefix="stl-buys",
-    scores=[TRAINING],
+    scores=[TRAINING, stl_scores.POSITION],
+    set_scores=partial(stl_scores.transfer_scores, histograms=True),
 )
 
 _NETWORKS = {
