@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import timeit
 import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -226,6 +227,14 @@ def reproduce_epochs(profile: str, data: str, out: Path, dry_run: bool) -> None:
     )
 
 
+def _processor_seconds(work: Iterator[object], device: torch.device) -> float:
+    """Of one repeat. A CPU counts its own time, to which other programs add nothing."""
+    if device.type != "cpu":
+        return _seconds_each(work, 5, torch.get_num_threads())
+    next(work)
+    return timeit.timeit(lambda: next(work), timer=time.process_time, number=5) / 5
+
+
 def _time_epochs(job: Job, images: Images) -> dict[str, Any]:
     device, began, contenders = devices.choose_device(), time.monotonic(), {}
     precision = devices.choose_precision(device)
@@ -242,7 +251,7 @@ def _time_epochs(job: Job, images: Images) -> dict[str, Any]:
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     with devices.fastest_convolutions(), keeping_freed_memory():
         for _, (name, (work, epoch_length)) in product(range(5), contenders.items()):
-            seconds[name].append(_seconds_each(work, 5, torch.get_num_threads()) * epoch_length)
+            seconds[name].append(_processor_seconds(work, device) * epoch_length)
     hardware, spent = devices.describe_hardware(device, precision), time.monotonic() - began
     metrics = {"seconds an epoch": seconds}
     return {"device": device.type, "hardware": hardware, "seconds": spent, "metrics": metrics}

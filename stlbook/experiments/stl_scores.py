@@ -123,6 +123,29 @@ def _codes(subject: Subject) -> Metrics:
     return {"codes": scores}
 
 
+def _weights(subject: Subject) -> Metrics:
+    """The left of the paper's Fig. 1: distances between φ's matrices, not between their codes."""
+    codes = _codes_of(subject.run, some(_test_images(subject), 1000))
+    weight = subject.run.model.get_parameter("phi.weight").detach().cpu().flatten(0, 1)
+    # With W = QR, the short vectors Ru are as far apart as the matrices Wu.
+    short = codes.vectors @ torch.linalg.qr(weight).R.T.numpy()
+    return {"weights": {"crop apart": _crop_apart(replace(codes, vectors=short))}}
+
+
+def _subtraction(subject: Subject) -> Metrics:
+    """The plainest rival of a code: the direction in which a change moves untrained features."""
+
+    def direction(before: Tensor, after: Tensor) -> Tensor:
+        return F.normalize(after - before)
+
+    images = _test_images(subject)
+    pairs = max(2, 400 // len(images))
+    codes = evaluation.transformation_codes(
+        subject.run, images, pairs_per_image=pairs, code=direction
+    )
+    return {"subtraction": evaluation.score_codes(codes).to_dict()}
+
+
 def _probes(subject: Subject) -> Metrics:
     def scores(run: Run) -> dict[Any, float]:
         found = {}
@@ -190,6 +213,8 @@ PREDICTION = Score("prediction", _prediction)
 EQUIVARIANCE = Score("equivariance", _equivariance, WITH_PHI)
 LAWS = Score("laws", _laws, WITH_PHI)
 CODES = Score("codes", _codes, ["stl"])
+WEIGHTS = Score("weights", _weights, ["stl", "equimod"])
+SUBTRACTION = Score("subtraction", _subtraction, of_the_data=True)
 PROBES = Score("trained", _probes)
 SHIPPED_PROBES = Score("trained", _probes_of_what_ships)
 

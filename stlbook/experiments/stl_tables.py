@@ -109,7 +109,7 @@ EXPERIMENTS = {
         printing.probes,
         ("photos", "stl10"),
     ),
-    "stl-fig4": table(seeded(UNTRAINED, STL), CODES),
+    "stl-fig4": table(seeded(UNTRAINED, STL), CODES, stl_scores.SUBTRACTION),
     "stl-2": _ON_IMAGENET,
     "stl-3": replace(_ON_IMAGENET, data=("toys", "imagenet100"), sets=None, select=_labelled),
     "stl-4": replace(
@@ -233,7 +233,7 @@ _WHAT_STL_BUYS = replace(
     _at_scale([UNTRAINED, *seeded(*_IN_EQUAL_TIME)]),
     records="stl-buys",
     prefix="stl-buys",
-    scores=[TRAINING, stl_scores.POSITION],
+    scores=[TRAINING, stl_scores.POSITION, stl_scores.WEIGHTS],
     set_scores=partial(stl_scores.transfer_scores, histograms=True),
 )
 
