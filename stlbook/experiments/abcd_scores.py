@@ -135,14 +135,11 @@ def _closer_look(codes: ContentCodes, data_name: str) -> Metrics:
 
 def _in_one_gallery(codes: ContentCodes) -> float:
     """Top-1 if a query searches all the other domains at once, and not each in turn."""
-    content, right = codes.content, []
-    for domain in np.unique(codes.domains):
-        asked = (content >= 0) & codes.held_out & (codes.domains == domain)
-        offered = (content >= 0) & (codes.domains != domain)
-        similarity = (codes.vectors[asked] @ codes.vectors.T).numpy()
-        nearest = np.where(offered, similarity, -np.inf).argmax(1)
-        right.append(content[nearest] == content[asked])
-    return float(np.concatenate(right).mean())
+    content, domains = codes.content, np.unique(codes.domains, return_inverse=True)[1]
+    asked = np.flatnonzero((content >= 0) & codes.held_out)
+    similarity = (codes.vectors[asked] @ codes.vectors.T).numpy()
+    similarity[(domains[asked, None] == domains) | (content < 0)] = -np.inf
+    return float(np.mean(content[similarity.argmax(1)] == content[asked]))
 
 
 def _translation(subject: Subject) -> Metrics:

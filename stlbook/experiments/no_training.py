@@ -16,10 +16,13 @@ _SECOND_STAGE = 3  # of a ResNet-18, among the layers of a perceptual distance
 
 
 def gradient_histograms(pixels: Tensor) -> Tensor:
-    """HOG: for each of 8 × 8 cells, how much edge it has in each of nine directions."""
+    """HOG: for each of 8 × 8 cells, how much edge it has in each of nine directions.
+
+    The cells are normalised together, since small blocks would magnify an empty background.
+    """
     cell = (pixels.shape[-1] // 8,) * 2
     rows = [
-        hog(image, pixels_per_cell=cell, cells_per_block=(2, 2), channel_axis=0)
+        hog(image, pixels_per_cell=cell, cells_per_block=(8, 8), channel_axis=0)
         for image in pixels.numpy()
     ]
     return torch.from_numpy(np.stack(rows)).float()
