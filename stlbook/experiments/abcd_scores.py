@@ -293,7 +293,8 @@ def _with_labels(subject: Subject) -> Metrics:
     is_new = np.unique(codes.domains, return_inverse=True)[1] % 3 == 2
     epochs, rows = min(15, subject.effort.probe_epochs), []
     for (name, vectors), factor in product(features.items(), codes.factors):
-        probe = partial(deep_probe, vectors, codes.factors[factor], epochs=epochs)
+        standardised = (vectors - vectors.mean(0)) / (vectors.std(0) + 1e-6)
+        probe = partial(deep_probe, standardised, codes.factors[factor], epochs=epochs)
         scores = {"known domains": probe(codes.held_out), "new domains": probe(is_new)}
         chance = 1 / codes.factors[factor].nunique()
         rows.append({"features": name, "factor": factor, **scores, "chance": chance})

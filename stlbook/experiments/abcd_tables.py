@@ -88,7 +88,7 @@ def table(*models: Model) -> Experiment:
         models,
         [CONTENT, TRANSLATION, BASELINES],
         printing.results,
-        ("toys", "cars3d"),
+        ("toy_trucks", "cars3d"),
         held_out=0.1,
         keywords=_on_equal_terms,
     )
@@ -146,12 +146,12 @@ EXPERIMENTS = {
     "abcd-1": replace(
         table(*_AUTOENCODERS), records="abcd-1", scores=[INVARIANCE], select=_studied_images
     ),
-    "abcd-2": replace(table(UNTRAINED, *seeded(*_VARIANTS)), data=("toys", "smallnorb")),
+    "abcd-2": replace(table(UNTRAINED, *seeded(*_VARIANTS)), data=("toy_trucks", "smallnorb")),
     "abcd-ends": table(*seeded(*_ENDS)),
     "abcd-elevation": replace(
         table(UNTRAINED, ABCD, *_FOR_THE_ELEVATION),
         scores=[CONTENT, BASELINES, WITH_LABELS],
-        data=("toys", "smallnorb"),
+        data=("toy_trucks", "smallnorb"),
         select=_with_factors,
     ),
     "abcd-3": _COMPARISON,
