@@ -16,7 +16,7 @@ from stlbook.experiments.experiment import EMBEDDED, Metrics, Score, Subject
 from stlbook.experiments.no_training import baseline_codes, gradient_histograms
 from stlbook.tables import paper_set
 from stlkit.data import Images
-from stlkit.data.images import content_factors
+from stlkit.data.images import UNLABELLED, content_factors, with_domains
 from stlkit.data.numbers import as_factor
 from stlkit.errors import InputError
 from stlkit.evaluation import (
@@ -253,12 +253,14 @@ def _of_the_code(scorer: Scorer, subject: Subject) -> Metrics:
 
 def _codes_and_pixels(subject: Subject) -> tuple[ContentCodes, Tensor]:
     """Of the images whose factors are known, since no other takes part in a search."""
-    images, test = subject.images, subject.test
-    names = list(content_factors(images))
-    images, test = (
-        part[part.factors[names].notna().all(axis=1).to_numpy() & (part.labels >= 0).numpy()]
-        for part in (images, test)
-    )
+    names = list(content_factors(subject.images))
+
+    def known(part: Images) -> Images:
+        assert part.factors is not None
+        has_factors = part.factors[names].notna().all(axis=1).to_numpy()
+        return part[has_factors & (np.asarray(part.labels) != UNLABELLED)]
+
+    images, test = with_domains(known(subject.images), "A baseline"), known(subject.test)
     codes = content_codes(lambda pixels: pixels.mean((2, 3)), images, test)
     return codes, torch.cat([images.pixels, test.pixels]) / 255
 

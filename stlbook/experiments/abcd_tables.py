@@ -126,13 +126,12 @@ _ENDS = [
     _positives("least ignored", ["high_brightness", "low_brightness", "low_contrast"]),
 ]
 # Tries for SmallNORB's elevation, which its backdrop gives away. None knows the grid of views.
+_ERASING = {"transformations": ["erase"], "content_width": 16}
 _FOR_THE_ELEVATION = [
-    Model("erasing positives", overrides={"transformations": ["erase"], "content_width": 16}),
+    Model("erasing positives", overrides=_ERASING),
+    Model("erasing positives, longer", overrides=_ERASING, length=3),
     Model("matching", overrides={"match_weight": 4.0, "content_width": 16}),
-    Model(
-        "erasing positives, matching",
-        overrides={"transformations": ["erase"], "match_weight": 4.0, "content_width": 16},
-    ),
+    Model("erasing positives, matching", overrides=_ERASING | {"match_weight": 4.0}),
 ]
 _VARIANTS = [
     ABCD,

@@ -92,11 +92,11 @@ class Score:
     key: str
     measure: Callable[[Subject], Metrics]
     methods: Sequence[str] = ()  # for which it is taken; by default all
-    of_the_data: bool = False  # then it needs no model, and the untrained one's record holds it
+    of_the_data: bool = False  # then it needs no model, and the first untrained one's record has it
 
-    def applies_to(self, model: Model) -> bool:
+    def applies_to(self, model: Model, among: Sequence[Model]) -> bool:
         if self.of_the_data:
-            return model.label == "untrained" and model.seed == 0
+            return [model] == [each for each in among if each.label == "untrained"][:1]
         return not self.methods or model.method in self.methods
 
     def is_in(self, metrics: Metrics) -> bool:
@@ -226,7 +226,7 @@ class Job:
         if size not in self._scores:
             more = self.experiment.set_scores
             self._scores[size] = [*self.experiment.scores, *(more(self, size) if more else ())]
-        return [score for score in self._scores[size] if score.applies_to(model)]
+        return [s for s in self._scores[size] if s.applies_to(model, self.experiment.models)]
 
     def _check_overrides(self) -> None:
         known = MANNER - {"max_minutes"}
