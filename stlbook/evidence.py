@@ -181,7 +181,7 @@ def show_verdicts(paper: str, source: str, found: Found | None = None) -> None:
     """
     name = ledger.section(paper, source).command
     if not (found and found.is_yours):
-        display(ledger.in_a_sentence(paper, source), raw=True)
+        display(ledger.in_words(paper, source), raw=True)
         return
     if name in ROWS and source.startswith("Table"):
         for caption, table in as_in_the_paper(name, found).items():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import nbformat
 import papermill
+from joblib import Parallel, cpu_count, delayed, parallel_config
 from nbclient.exceptions import DeadKernelError
 
 from stlkit.chapter.parameters import assignments
@@ -18,6 +20,7 @@ from stlkit.support.console import duration, note
 from stlkit.support.storage import atomic_write
 
 PACKAGES = [Path(__file__).parents[1] / name for name in ("stlkit", "stlbook")]
+_MOST_AT_ONCE = 4  # each notebook takes up to 2 GB
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -125,6 +128,19 @@ def execute(
     return executed
 
 
+def execute_all(
+    sources: list[Path], build: Path, given: dict[str, Any], solutions: bool = False
+) -> list[Path]:
+    """Small networks gain little from threads, so the small profiles run side by side."""
+    is_small = given.get("profile", "quick") in ("smoke", "quick")
+    cores = int(os.environ.get("OMP_NUM_THREADS") or cpu_count())
+    workers = max(1, min(cores, len(sources), _MOST_AT_ONCE)) if is_small else 1
+    package, build = package_hash(), build.absolute()
+    tasks = (delayed(execute)(source, build, given, package, solutions) for source in sources)
+    with parallel_config("loky", inner_max_num_threads=cores // workers):
+        return Parallel(workers, batch_size=1)(tasks)
+
+
 def _failure(source: Path, attempt: Path, error: Exception) -> str:
     added = {"injected-parameters", "papermill-error-cell-tag"}
     cells = [c for c in read_notebook(attempt).cells if not added & set(c.metadata.get("tags", ()))]
@@ -151,17 +167,35 @@ def prepare_page(executed: Path, page: Path) -> None:
     for owner in (notebook, *notebook.cells):
         for bookkeeping in ("papermill", "execution", "widgets"):
             owner.metadata.pop(bookkeeping, None)
+    notebook.cells = [part for cell in notebook.cells for part in _one_figure_each(cell)]
     for cell in notebook.cells:
-        if "outputs" in cell:
-            cell.outputs = _with_settled_text(cell.outputs)
         for output in cell.get("outputs", ()):
             output.get("data", {}).pop(_WIDGET, None)  # its kernel is gone; its HTML form stays
-            # Jupyter reads a figure's alt text from the output, and MyST from the cell.
-            if alt := output.get("metadata", {}).get("image/png", {}).get("alt"):
+            if alt := _alt_text(output):
                 cell.metadata["mystnb"] = {"image": {"alt": alt}}
     page.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(page) as file:
         file.write(nbformat.writes(notebook).encode())
+
+
+def _alt_text(output: Any) -> str | None:
+    return output.get("metadata", {}).get("image/png", {}).get("alt")
+
+
+def _one_figure_each(cell: Any) -> list[Any]:
+    """Jupyter reads a figure's alt text from the output, but MyST from the cell.
+
+    So each further figure of a cell, with the outputs that follow it, gets a cell without code.
+    """
+    if "outputs" not in cell:
+        return [cell]
+    outputs, cell.outputs = _with_settled_text(cell.outputs), []
+    cells = [cell]
+    for output in outputs:
+        if _alt_text(output) and any(map(_alt_text, cells[-1].outputs)):
+            cells.append(nbformat.v4.new_code_cell(metadata={"tags": ["remove-input"]}))
+        cells[-1].outputs.append(output)
+    return cells
 
 
 def _with_settled_text(outputs: list[Any]) -> list[Any]:

@@ -8,7 +8,6 @@ excerpt, which a browser forbids from disk.
 import base64
 import json
 import re
-from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -19,27 +18,7 @@ from docutils import nodes
 from docutils.utils.math import tex2unichar
 from sphinx.util import logging
 
-from stlbook.site import for_download
-
-
-def matching_keys(text: str, entries: Mapping[str, Any]) -> list[str]:
-    """The keys of the pybtex `entries` that fit the citation's names and year."""
-
-    def says(words: str) -> bool:
-        plain = re.escape(words.strip("{}"))
-        return bool(re.search(rf"\b{plain}\b", text, re.IGNORECASE))
-
-    found = []
-    for key, entry in entries.items():
-        first, *others = (person.last_names[-1] for person in entry.persons["author"])
-        if "year" not in entry.fields:  # an anonymous manuscript goes by its key
-            fits = says(key) or says(first.strip("{}").split()[0])
-        else:
-            the_rest = bool(others) if says("et al") else all(map(says, others))
-            fits = says(entry.fields["year"]) and says(first) and the_rest
-        if fits:
-            found.append(key)
-    return found
+from stlbook.downloads import matching_keys, prepare_download
 
 
 def _point_at_entries(app: Any, doctree: Any, _: str) -> None:
@@ -100,12 +79,12 @@ def setup(app: Any) -> dict[str, bool]:
 def _download_link(path: Path, address: str) -> str:
     """The notebook is in the link itself: from disk, a browser would show a file, not save it."""
     notebook = nbformat.read(path, as_version=4)
+    notebook.cells = [cell for cell in notebook.cells if cell.source]
     for cell in notebook.cells:
         cell.metadata.pop("mystnb", None)
         if cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
-        else:
-            cell.source = for_download(cell.source, address)
+    prepare_download(notebook, address, path.parents[1] / "book" / "references.bib")
     content = base64.b64encode(nbformat.writes(notebook).encode()).decode()
     target = f"data:application/x-ipynb+json;base64,{content}"
     return f'<a download="{escape(path.name)}" href="{target}">Download this notebook</a>'
@@ -124,4 +103,14 @@ def _add_to_page(app: Any, name: str, _: str, context: dict[str, Any], doctree: 
     line = f'<div class="run-it">{line}.</div>'
     link = rf'<a href="{context["pathto"]("book/ledger")}#\1">\2</a>'
     context["body"] = re.sub(r'<span data-rows="([\w-]+)">(\w+)</span>', link, context["body"])
-    context["body"] = context["body"].replace("</h1>", f"</h1>{line}", 1)
+    context["body"] = _land_on_the_evidence(context["body"]).replace("</h1>", f"</h1>{line}", 1)
+
+
+def _land_on_the_evidence(body: str) -> str:
+    """Move the target of a claim's link from its verdict up to the figure or table of that cell."""
+    for verdict in reversed([*re.finditer(r'(<div class="verdicts") id="([\w-]+)"', body)]):
+        before, after = body[: verdict.start()], body[verdict.end() :]
+        start = before.rindex('<div class="cell_output')
+        target = f'<span class="evidence" id="{verdict[2]}"></span>'
+        body = before[:start] + target + before[start:] + verdict[1] + after
+    return body

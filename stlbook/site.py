@@ -28,7 +28,7 @@ def build_book(
         raise InputError(f"{root.resolve()} has no _toc.yml. Run this in the book's top folder.")
     if not (find_spec("papermill") and find_spec("jupyter_book")):
         raise InputError("The book's tools are missing. Install them: pip install -e '.[book]'")
-    from stlbook import execute
+    from stlbook import downloads, execute
 
     notebooks = sorted((root / "notebooks").glob("*.ipynb"))
     declared = {name for notebook in notebooks for name in execute.declared_parameters(notebook)}
@@ -37,16 +37,14 @@ def build_book(
     address = read_address(root)
     source, site = _clear(build)
 
-    package = execute.package_hash()
-    for notebook in notebooks:
-        executed = execute.execute(notebook, build, parameters, package, solutions)
-        execute.prepare_page(executed, source / "notebooks" / notebook.name)
+    for executed in execute.execute_all(notebooks, build, parameters, solutions):
+        execute.prepare_page(executed, source / "notebooks" / executed.name)
     shutil.copytree(root / "book", source / "book")
     shutil.copy(root / "_toc.yml", source)
     _write_config(root / "_config.yml", source, address)
     if (source / "book" / "ledger.md").exists():
         _write_ledger(source / "book", root / "notebooks", parameters.get("records"))
-    offer_downloads(root, source / "book")
+    downloads.offer_downloads(root, source / "book", address)
 
     # Always from scratch: Sphinx would not repeat the warnings of a page that it has cached.
     program = "from jupyter_book.cli.main import main; main()"
@@ -75,12 +73,9 @@ def _clear(build: Path) -> tuple[Path, Path]:
 def _write_ledger(pages: Path, notebooks: Path, records: str | None) -> None:
     from stlbook import ledger
 
-    parts = {
-        f"claims-{name.lower()}": ledger.main_claims(name, notebooks) for name in ledger.PAPERS
-    }
-    parts["ledger"] = ledger.as_markdown(records, notebooks)
-    for name, text in parts.items():
-        (pages / f"{name}.inc").write_text(text, encoding="utf-8")
+    claims = "\n".join(ledger.main_claims(paper, notebooks) for paper in ledger.PAPERS)
+    (pages / "claims.inc").write_text(claims, encoding="utf-8")
+    (pages / "ledger.inc").write_text(ledger.as_markdown(records, notebooks), encoding="utf-8")
 
 
 def _write_config(original: Path, source: Path, address: str) -> None:
@@ -159,42 +154,3 @@ def write_address(root: Path, address: str) -> None:
             file.write(content.encode())
     source = address or "an uploaded wheel"
     note(f"On Colab, the {len(changed) - 1} notebooks now install stlkit from {source}.")
-
-
-LIST = "downloads.inc"  # a page includes this list of links
-
-
-def for_download(text: str, address: str) -> str:
-    """A lone notebook's links go to the repository, or else become plain text."""
-    link = rf"[\1]({address}/blob/main/notebooks/\2)" if "github.com" in address else r"\1"
-    return re.sub(r"\[([^]\n]+)\]\(((?:\.\./book/|\d\d_)[^)\s]+)\)", link, text)
-
-
-def offer_downloads(root: Path, pages: Path) -> None:
-    """Put the files beside the `pages`, and a list of links to them."""
-    folder = pages / "downloads"
-    shutil.copytree(root / "notebooks", folder, ignore=shutil.ignore_patterns(".*", "runs"))
-    for path in folder.glob("*.ipynb"):
-        path.write_text(for_download(path.read_text("utf-8"), read_address(root)), "utf-8")
-    archive = Path(shutil.make_archive(str(pages / "notebooks"), "zip", folder))
-    shutil.rmtree(folder)
-    files = {"All the notebooks, without outputs": archive}
-    if (root / "pyproject.toml").exists():
-        files["The package"] = _wheel(root, pages)
-    links = (f"- {about}: {{download}}`{path.name}`\n" for about, path in files.items())
-    (pages / LIST).write_text("".join(links), encoding="utf-8")
-
-
-def _wheel(root: Path, folder: Path) -> Path:
-    with tempfile.TemporaryDirectory() as copy:  # building leaves files behind
-        ignored = shutil.ignore_patterns("__pycache__")
-        for package in ("stlkit", "stlbook"):
-            shutil.copytree(root / package, Path(copy) / package, ignore=ignored)
-        for name in ("pyproject.toml", "README.md", "LICENSE"):
-            shutil.copy(root / name, copy)
-        program = "import sys, setuptools.build_meta as backend; backend.build_wheel(sys.argv[1])"
-        command = [sys.executable, "-c", program, str(folder.absolute())]
-        result = subprocess.run(command, cwd=copy, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise TrainingError(f"The wheel could not be built:\n{result.stderr[-2000:]}")
-    return next(folder.glob("*.whl"))

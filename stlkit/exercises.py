@@ -91,6 +91,12 @@ def check_abcd_loss(function: Callable[[Tensor, Tensor, Tensor, float], Tensor])
     _judge(answer, domain_info_nce(codes, positives, domains, temperature), mistakes)
 
 
+class _WrongAnswerError(AssertionError):
+    def _render_traceback_(self) -> list[str]:
+        """What Jupyter shows. A traceback would print the checker's lines, and so the solution."""
+        return [str(self)]
+
+
 def _vectors() -> tuple[Tensor, ...]:
     return torch.randn(3, 8, 5, generator=torch.Generator().manual_seed(0)).unbind()
 
@@ -98,11 +104,13 @@ def _vectors() -> tuple[Tensor, ...]:
 def _judge(answer: object, right: Tensor, mistakes: list[tuple[Tensor, str]]) -> None:
     if not isinstance(answer, Tensor) or answer.shape != right.shape:
         got = f"shape {tuple(answer.shape)}" if isinstance(answer, Tensor) else repr(answer)
-        raise AssertionError(f"Return a tensor of shape {tuple(right.shape)}; got {got}.")
+        raise _WrongAnswerError(f"Return a tensor of shape {tuple(right.shape)}; got {got}.")
     for result, message in [(right, ""), *mistakes]:
         if torch.allclose(answer.to(result), result, rtol=1e-4, atol=1e-5):
             if message:
-                raise AssertionError(message)
+                raise _WrongAnswerError(message)
             print("Right.")
             return
-    raise AssertionError("Not right, and none of the usual mistakes. Compare it with the equation.")
+    raise _WrongAnswerError(
+        "Not right, and none of the usual mistakes. Compare it with the equation."
+    )

@@ -14,7 +14,8 @@ import pytest
 import torch
 from helpers import write
 
-from stlbook.site import offer_downloads, read_address
+from stlbook.downloads import offer_downloads
+from stlbook.site import read_address
 from stlkit import chapter
 from stlkit.chapter import colab, set_up
 from stlkit.cli import main
@@ -139,7 +140,7 @@ def test_lone_notebooks_install_replace_nothing_and_continue_from_drive(
     def pip(*arguments):
         return subprocess.check_output([python, "-m", "pip", *arguments], cwd=tmp_path, text=True)
 
-    offer_downloads(root, tmp_path / "site")
+    offer_downloads(root, tmp_path / "site", "")
     (tmp_path / "start.py").write_text(STAND_IN)
     kernel = {
         "argv": [python, "-m", "ipykernel_launcher", "-f", "{connection_file}"],

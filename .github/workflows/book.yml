@@ -30,6 +30,10 @@ jobs:
       # Chapter 19 would fall back on trucks, so the hands must arrive or the job fails.
       - run: .venv/bin/python -c 'import stlkit; print(stlkit.load_images("sign_digits"))'
         if: matrix.python == '3.11'
+      # Chapter 12 shows the real cars if they arrive, and says that it shows trucks if not.
+      - run: .venv/bin/python -c 'import stlkit; print(stlkit.load_images("cars3d"))'
+        if: matrix.python == '3.11'
+        continue-on-error: true
       - run: make book
         if: matrix.python == '3.11'
       - uses: actions/upload-pages-artifact@v5

@@ -19,12 +19,6 @@ from stlkit.support.storage import RECORDS
 PAPERS = {"STL": stl.SECTIONS, "ABCD": abcd.SECTIONS}
 Link = Callable[[Row], str]  # the HTML of a link to the chapter that shows the row, or ""
 _CALL = re.compile(r'^\s*show_verdicts\(\s*"([^"]+)",\s*"([^"]+)"', re.MULTILINE)
-_NUMBERS = dict(enumerate(("one", "two", "three", "four", "five", "six", "seven", "eight"), 1))
-_VERBS = [
-    ("holds", "hold"),
-    ("does not hold", "do not hold"),
-    *((f"is {verdict}", f"are {verdict}") for verdict in VERDICTS[2:]),
-]
 
 
 def section(paper: str, source: str) -> Section:
@@ -35,7 +29,7 @@ def section(paper: str, source: str) -> Section:
 
 def judged(paper: str, source: str, records: Records) -> list[Row]:
     found = section(paper, source)
-    return [replace(row, command=found.command) for row in found.rows(records)]
+    return [replace(row, command=row.command or found.command) for row in found.rows(records)]
 
 
 def judged_by(experiment: str, records: Records) -> list[Row]:
@@ -56,19 +50,15 @@ def anchor(paper: str, source: str) -> str:
     return "-".join(["claims", *re.findall(r"[a-z\d]+", f"{paper} {source}".lower())])
 
 
-def in_a_sentence(paper: str, source: str) -> dict[str, str]:
+def in_words(paper: str, source: str) -> dict[str, str]:
     """Our verdicts, for `display`. The built page turns the word "ledger" into a link."""
-    counts = Counter(row.verdict for row in rows_of(paper) if row.source == source)
-    parts: list[str] = []
-    for verdict, (one, several) in zip(VERDICTS, _VERBS):
-        if count := counts[verdict]:
-            noun = "" if parts else " claims" if count > 1 else " claim"
-            parts.append(f"{_NUMBERS.get(count, count)}{noun} {several if count > 1 else one}")
-    listed = " and ".join([", ".join(parts[:-1]), parts[-1]] if parts[1:] else parts)
-    text = f"The ledger judges the {paper} paper’s {source}. At our scale, {listed}."
-    name = anchor(paper, source)
-    linked = _text(text).replace("ledger", f'<span data-rows="{name}">ledger</span>', 1)
-    return {"text/html": f'<p class="verdicts" id="{name}">{linked}</p>', "text/plain": text}
+    rows, name = [row for row in rows_of(paper) if row.source == source], anchor(paper, source)
+    heading = f"From the {paper} paper’s {source}, as the ledger judges it:"
+    linked = _text(heading).replace("ledger", f'<span data-rows="{name}">ledger</span>')
+    items = "".join(f"<li>{_text(row.claim)}: {_verdict(row)}.</li>" for row in rows)
+    markup = f'<div class="verdicts" id="{name}"><p>{linked}</p><ul>{items}</ul></div>'
+    lines = [heading, *(f"{row.claim}: {row.verdict}." for row in rows)]
+    return {"text/html": markup, "text/plain": "\n".join(lines)}
 
 
 def in_a_table(rows: Sequence[Row]) -> dict[str, str]:
@@ -109,12 +99,22 @@ def as_markdown(records: str | None = None, notebooks: Path | None = None) -> st
 
 
 def main_claims(paper: str, notebooks: Path) -> str:
-    """A short table of what the paper claims and what held, without figures."""
+    """A short table of what the paper claims and what held."""
     rows = sorted((row for row in rows_of(paper) if row.main), key=lambda row: row.main)
     link = _links(paper, notebooks)
-    cells = (f"<td>{_text(row.claim)}. {link(row)}</td> <td>{_verdict(row)}</td>" for row in rows)
+    cells = (f"<td>{_headline(row, link)}</td> <td>{_verdict(row)}</td>" for row in rows)
     caption = f"What the {paper} paper claims, and what we found"
     return _table(caption, ["Claim", "Verdict"], cells) + "\n"
+
+
+def _headline(row: Row, link: Link) -> str:
+    headline = f"{_text(row.claim)}. {link(row)}"
+    if row.baseline:
+        name, figure = row.ours_by_model[0]
+        baseline, its_figure = row.baseline
+        against = f"{name} has {figure}, and the strongest cheap baseline, {baseline}, {its_figure}"
+        headline += f" <small>{_text(row.measure)}: {_text(against)}.</small>"
+    return headline
 
 
 def _counts(rows: list[Row]) -> str:
@@ -141,7 +141,7 @@ def in_full(rows: Sequence[Row], caption: str, link: Link | None = None, id_: st
     cells = (
         f"<td>{_claim(row, link)}</td> "
         f'<td data-column="The paper">{_figures(row.printed, row.printed_by_model)}</td> '
-        f'<td data-column="Ours">{_figures(row.ours, row.ours_by_model)}</td> '
+        f'<td data-column="Ours">{_figures(row.ours, _with_baseline(row))}</td> '
         f"<td>{_verdict(row)}</td>"
         for row in rows
     )
@@ -174,6 +174,13 @@ def _claim(row: Row, link: Link | None) -> str:
     return f'<p>{claim}</p> {measure} <small class="ledger-scale">{scale}</small>'
 
 
+def _with_baseline(row: Row) -> list[tuple[str, str]]:
+    figures = list(row.ours_by_model)
+    if row.baseline:
+        figures.append((f"baseline: {row.baseline[0]}", row.baseline[1]))
+    return figures
+
+
 def _figures(alone: str, by_model: Sequence[tuple[str, str]]) -> str:
     lines = (
         f'<div class="ledger-figure"><span class="ledger-model">{_text(model)}</span> '
@@ -184,4 +191,4 @@ def _figures(alone: str, by_model: Sequence[tuple[str, str]]) -> str:
 
 
 def _verdict(row: Row) -> str:
-    return f'<span class="verdict-{VERDICTS.index(row.verdict)}">{row.verdict}</span>'
+    return f'<strong class="verdict-{VERDICTS.index(row.verdict)}">{row.verdict}</strong>'

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,10 @@ from stlbook.tables import common_sets
 from stlkit.results import paper_table, scores_table
 from stlkit.results.paired import Records, paired_gap
 
-VERDICTS = HOLDS, FAILS, UNCLEAR, NOT_RUN, UNLIKE = (
+VERDICTS = HOLDS, FAILS, SMALL, UNCLEAR, NOT_RUN, UNLIKE = (
     "holds at this scale",
     "does not hold at this scale",
+    "far smaller than in the paper",
     "inconclusive",
     "not run",
     "not comparable",
@@ -39,6 +40,11 @@ class Row:
     # A comparison also has `printed` and `ours` as pairs of a model's name and its figure.
     printed_by_model: tuple[tuple[str, str], ...] = ()
     ours_by_model: tuple[tuple[str, str], ...] = ()
+    baseline: tuple[str, ...] = ()  # the name and the figure of the strongest cheap one we tried
+
+    def noting(self, remark: str) -> "Row":
+        """With one more sentence about its runs, unless `remark` is empty."""
+        return replace(self, scale=f"{self.scale}. {remark}") if remark else self
 
 
 @dataclass(frozen=True)
@@ -59,9 +65,10 @@ def named(measure: str, sign: int = 1) -> str:
 
 def verdict(gap: float, error: float, printed_gap: float = 0) -> str:
     """`gap` is positive if the claim is true, and `error` is its standard error."""
+    least = max(0, _TOO_SMALL * printed_gap)
     if gap - 2 * error > 0:
-        return HOLDS
-    return FAILS if gap + 2 * error < max(0, _TOO_SMALL * printed_gap) else UNCLEAR
+        return HOLDS if gap >= least else SMALL
+    return FAILS if gap + 2 * error < least else UNCLEAR
 
 
 def standard_error(*sides: Sequence[float], spread: float = math.nan) -> float:
@@ -149,6 +156,10 @@ class Measured:
             ),
             ours_by_model=tuple(zip(names, both)),
         )
+
+    def figure_of(self, model: str, name: str) -> tuple[str, ...]:
+        """As a row's baseline, which is empty if the model has no record."""
+        return (name, summary(self.values[model], self.decimals)) if model in self.values else ()
 
     def _lead(self, model: str, rival: str) -> tuple[float, float, str]:
         """The lead, its standard error, and the scale with what the figures do not show of them."""

@@ -20,12 +20,15 @@ from stlbook.ledger.rule import (
     scale_of,
     values_of,
 )
+from stlbook.tables import ROWS
 from stlkit.results import paper_table
 from stlkit.results.paired import Records
 
 _WITH_LABELS = ["E-SSL", "AugSelf", "SEN", "EquiMod", "SIE"]
 _TWO = ["AugSelf", "EquiMod"]
-_BETTER = "STL's features transfer to other data sets better than SimCLR's"
+_PROBED_OTHERS = "Table 5, other methods"
+_OTHERS = "Table 11, other methods"
+_BASELINE = "Table 11, against a baseline of ours"
 _IN_WORDS = {
     "only equivariance": "that loss alone",
     "STL without L_trans": "without that loss",
@@ -67,17 +70,31 @@ def _types(records: Records) -> Measured:
 def _clusters(records: Records) -> list[Row]:
     claim = "Without labels, STL's codes cluster by the type of transformation"
     types = _measured(
-        records, "codes", "type", "Accuracy of naming the type from the 10 nearest codes"
+        records, "codes", "type", "Share of types that the 10 nearest codes name rightly"
     )
-    found = [types.beats("Fig. 1", claim, "STL", ["untrained"], main=5)]
+    row = types.beats("Fig. 1, right", claim, "STL", ["untrained"], main=5)
+    subtracted = _measured(records, "subtraction", "type", types.measure)
+    name = "subtracting untrained features"
+    found = [replace(row, baseline=subtracted.figure_of("untrained", name))]
     if ratios := values_of(_own(records), "codes", "crop apart").get("STL"):
         ours, verdict = exceeds(ratios, 1, 2)
         claim = "The codes of colour changes lie nearer to each other than to those of crops"
         measure = (
             "Distance to crops, divided by that to other colour changes, which should exceed 1"
         )
-        found.append(Row("Fig. 1", claim, "no number", ours, types.scale, verdict, named(measure)))
+        found.append(
+            Row(row.source, claim, "no number", ours, types.scale, verdict, named(measure))
+        )
     return found
+
+
+def _weights(records: Records) -> list[Row]:
+    if not (runs := of_experiment(records, "stl-buys")):
+        return []
+    claim = "STL's matrices for different colour changes lie closer together than EquiMod's"
+    measure = "Distance to the matrices for crops, divided by that to other colour changes'"
+    ratios = Measured(values_of(runs, "weights", "crop apart"), 2, _scale(runs), 1, measure)
+    return [ratios.beats("Fig. 1, left", claim, "STL", ["EquiMod"])]
 
 
 def _intensities(records: Records) -> list[Row]:
@@ -128,19 +145,20 @@ def _on_imagenet(number: int, records: Records) -> list[Row]:
     return [replace(row, scale="Needs ImageNet and a GPU") if row.verdict == NOT_RUN else row]
 
 
-def _prediction(records: Records) -> list[Row]:
+def _prediction(source: str, rivals: list[str], records: Records) -> list[Row]:
     types, measure = _types(records), "Squared error of a probe that predicts the parameters"
     errors = _measured(records, "prediction", "all", measure, -1)
     printed, found = paper_table("stl-5").set_index("method"), []
+    names = " and ".join(f"{rival}'s" for rival in rivals)
     for scores, column, what, best in [
         (types, "type_accuracy", "type", max),
         (errors, "mse_all", "parameters", min),
     ]:
-        for rivals, names in [(["SimCLR"], "SimCLR's"), (_TWO, "AugSelf's and EquiMod's")]:
-            claim = f"STL's features reveal the {what} of a transformation better than {names}"
-            figures = printed[column]["STL"], best(printed[column][rivals])
-            main = 6 if scores is types and rivals == ["SimCLR"] else 0
-            found.append(scores.beats("Table 5", claim, "STL", rivals, figures, main=main))
+        claim = f"STL's features reveal the {what} of a transformation better than {names}"
+        figures = printed[column]["STL"], best(printed[column][rivals])
+        row = scores.beats(source, claim, "STL", rivals, figures)
+        main = 6 if scores is types and rivals == ["SimCLR"] else 0
+        found.append(replace(row, main=main, baseline=scores.figure_of("untrained", "no training")))
     return found
 
 
@@ -152,6 +170,12 @@ def _equivariance(records: Records) -> list[Row]:
         "transformation"
     )
     ahead = ranks.beats("Table 6", claim, "STL", rivals, (p["STL"], p[rivals].max()), main=7)
+    added = values_of(_own(records), "equivariance", "mrr", family="all", predictor="offset")
+    name = "adding another image's change"
+    ahead = replace(ahead, baseline=replace(ranks, values=added).figure_of("STL", name))
+    if longest := _longest(records, "STL", "EquiMod"):
+        longer = measured_rank(longest, "").beats("", "", "STL", ["EquiMod"])
+        ahead = ahead.noting(f"After {_scale(longest)}, STL against EquiMod has {longer.ours}")
     claim = "The transformation loss improves the prediction of a transformed image's features"
     figures = p["STL"], p["STL w/o L_trans"]
     return [ahead, ranks.beats("Table 6", claim, "STL", ["STL without L_trans"], figures)]
@@ -159,23 +183,38 @@ def _equivariance(records: Records) -> list[Row]:
 
 def _losses(records: Records) -> list[Row]:
     outside, inside, types = _accuracy(records), _accuracy(records, True), _types(records)
-    printed = paper_table("stl-7").set_index("method")
-    names = {"only equivariance": "Only Equivariance", "STL without L_trans": "STL w/o L_trans"}
-    alone, without = names
-    claims = [
-        (outside, "STL transfers better than the equivariance loss alone", alone, "out_domain"),
-        (inside, "STL is more accurate than the equivariance loss alone", alone, "in_domain"),
-        (outside, "The transformation loss improves transfer", without, "out_domain"),
-        (
-            types,
-            "The transformation loss helps features to reveal the type",
-            without,
-            "type_accuracy",
-        ),
-    ]
+    printed = (
+        paper_table("stl-7").set_index("method").rename({v: k for k, v in ROWS["stl-7"].items()})
+    )
+
+    def row(claim: str, scores: Measured, column: str, model: str, rival: str) -> Row:
+        figures = printed[column][model], printed[column][rival]
+        return scores.beats("Table 7", claim, model, [rival], figures)
+
+    alone, without = "only equivariance", "STL without L_trans"
     return [
-        scores.beats("Table 7", text, "STL", [rival], (printed[c]["STL"], printed[c][names[rival]]))
-        for scores, text, rival, c in claims
+        row(
+            "The equivariance loss alone transfers better than SimCLR",
+            outside,
+            "out_domain",
+            alone,
+            "SimCLR",
+        ),
+        row(
+            "On the pretraining set, STL is more accurate than the equivariance loss alone",
+            inside,
+            "in_domain",
+            "STL",
+            alone,
+        ),
+        row("The transformation loss improves transfer", outside, "out_domain", "STL", without),
+        row(
+            "The transformation loss helps features to reveal the type",
+            types,
+            "type_accuracy",
+            "STL",
+            without,
+        ),
     ]
 
 
@@ -219,122 +258,93 @@ def _bases(records: Records) -> list[Row]:
     return found
 
 
-def _transfer(records: Records) -> list[Row]:
-    outside, p, own = _accuracy(records), in_paper("stl-11"), in_paper("stl-11", dataset="STL10")
-    no_worse = "On the pretraining set itself, STL loses less than a point to SimCLR"
-    inside = _accuracy(records, in_domain=True).beats(
-        "Table 11", no_worse, "STL", ["SimCLR"], (own["STL"], own["SimCLR"]), margin=1
-    )
-    claims = [
-        (f"After pretraining on {_set_of(_own(records))}, {_BETTER}", "STL", ["SimCLR"], 2),
-        ("STL transfers better than SimCLR with AugMix", "STL", ["SimCLR+AugMix"], 0),
-        (
-            "STL transfers better than five methods that are told the transformation",
-            "STL",
-            _WITH_LABELS,
-            3,
-        ),
-        ("AugMix, a complex augmentation, improves STL's transfer", "STL+AugMix", ["STL"], 0),
-    ]
-    return [
-        outside.beats("Table 11", text, m, rivals, (p[m], p[rivals].max()), main=main)
-        for text, m, rivals, main in claims
-    ] + [inside]
-
-
-def by_length(records: Records, method: str) -> dict[int, Records]:
-    """The records of "STL", say, under the number of times that they multiply the usual length."""
-    found: dict[int, Records] = {}
+def _longest(records: Records, *methods: str) -> Records:
+    """The longest runs on Tiny ImageNet that all these methods have, under their plain names."""
+    runs: dict[int, Records] = {}
     for record in of_experiment(records, "stl-scale"):
         name, _, times = record["label"].partition(" × ")
-        if name == method:
-            found.setdefault(int(times or 1), []).append(record)
-    return dict(sorted(found.items()))
+        if name in methods:
+            runs.setdefault(int(times or 1), []).append(record | {"label": name})
+    whole = [n for n, each in runs.items() if {r["label"] for r in each} == set(methods)]
+    return runs[max(whole)] if whole else []
 
 
-def _at_each_length(records: Records, *methods: str) -> dict[int, Records]:
-    """Where all the methods have runs, those under the methods' plain names."""
-    lengths = {method: by_length(records, method) for method in methods}
-    return {
-        times: [
-            {**record, "label": method} for method in methods for record in lengths[method][times]
-        ]
-        for times in lengths[methods[0]]
-        if all(times in each for each in lengths.values())
-    }
+def _against_simclr(records: Records) -> list[Row]:
+    """From the longest runs that there are, since those are nearest to the paper's."""
+    longest = _longest(records, "STL", "SimCLR")
+    runs = longest or _own(records)
+    outside, own = in_paper("stl-11"), in_paper("stl-11", dataset="STL10")
+    claim = "STL's features transfer to other data sets better than SimCLR's"
+    figures = outside["STL"], outside["SimCLR"]
+    better = measured_transfer(by_label(runs), _scale(runs)).beats(
+        "Table 11", claim, "STL", ["SimCLR"], figures, main=1
+    )
+    claim = "On the pretraining set itself, STL loses less than a point to SimCLR"
+    no_worse = measured_transfer(by_label(runs), _scale(runs), in_domain=True).beats(
+        "Table 11", claim, "STL", ["SimCLR"], (own["STL"], own["SimCLR"]), margin=1
+    )
+    return [replace(row, command="stl-scale" if longest else "") for row in (better, no_worse)]
 
 
-def _set_of(records: Records) -> str:
-    name = records[0]["data"]["name"] if records else "STL-10"
-    return {"tinyimagenet100": "Tiny ImageNet", "stl10_subset": "a part of STL-10"}.get(name, name)
+def _against_a_histogram(records: Records) -> list[Row]:
+    """The paper does not try this baseline."""
+    if not (runs := of_experiment(records, "stl-buys")):
+        return []
+    name = "SimCLR with a colour histogram"
+    scores = [row | {"label": name} for row in _with_part(runs, "with histogram", "SimCLR")]
+    both = by_label([*scores, *_with_part(runs, "transfer", "STL")])
+    claim = f"In equal time, STL transfers better than {name}"
+    return [measured_transfer(both, _scale(runs)).beats(_BASELINE, claim, "STL", [name], main=2)]
 
 
-def _longer(times: int) -> str:
-    return f", also when we train {times} times as long" if times > 1 else ""
+def _with_part(records: Records, part: str, label: str) -> Records:
+    """One model's records, with that part in the place of their transfer scores."""
+    return [
+        record | {"metrics": {"transfer": record["metrics"][part]}}
+        for record in records
+        if record["label"] == label and part in record["metrics"]
+    ]
 
 
-def _transfer_by_length(records: Records) -> list[Row]:
-    source, p, found = "Table 11, longer runs", in_paper("stl-11"), []
-    lengths = _at_each_length(records, "STL", "SimCLR")
-    for times, runs in lengths.items():
-        claim = f"After pretraining on {_set_of(runs)}, {_BETTER}{_longer(times)}"
-        main = int(times == min(lengths))
-        scores = measured_transfer(by_label(runs), _scale(runs))
-        found.append(
-            scores.beats(source, claim, "STL", ["SimCLR"], (p["STL"], p["SimCLR"]), 0, main)
+def _against_the_others(records: Records) -> list[Row]:
+    outside, printed = _accuracy(records), in_paper("stl-11")
+
+    def row(claim: str, model: str, rivals: list[str], main: int = 0) -> Row:
+        figures = printed[model], printed[rivals].max()
+        return outside.beats(_OTHERS, claim, model, rivals, figures, main=main)
+
+    claim = "STL transfers better than five methods that are told the transformation"
+    labelled = row(claim, "STL", _WITH_LABELS, main=3)
+    if longest := _longest(records, "STL", "EquiMod"):
+        longer = measured_transfer(by_label(longest), "").beats("", "", "STL", ["EquiMod"])
+        labelled = labelled.noting(
+            f"After {_scale(longest)}, STL against EquiMod has {longer.ours}"
         )
-    for times, runs in _at_each_length(records, "STL", *_TWO).items():
-        claim = f"STL transfers better than AugSelf and EquiMod{_longer(times)}"
-        scores = measured_transfer(by_label(runs), _scale(runs))
-        found.append(scores.beats(source, claim, "STL", _TWO, (p["STL"], p[_TWO].max())))
-    return found
-
-
-_AHEAD = "STL predicts a transformed image's features better than EquiMod"
+    return [
+        labelled,
+        row("STL transfers better than SimCLR with AugMix", "STL", ["SimCLR+AugMix"]),
+        row("AugMix, a complex augmentation, improves STL's transfer", "STL+AugMix", ["STL"]),
+    ]
 
 
 def _printed_ranks() -> pd.Series:
     return paper_table("stl-6").query("transformation == 'all'").set_index("method")["mrr"]
 
 
-def _rank_by_length(records: Records) -> list[Row]:
-    printed = tuple(_printed_ranks()[["STL", "EquiMod"]])
-    return [
-        measured_rank(runs, _scale(runs)).beats(
-            "Table 6, by length", _AHEAD + _longer(times), "STL", ["EquiMod"], printed
-        )
-        for times, runs in _at_each_length(records, "STL", "EquiMod").items()
-    ]
-
-
-def _rank_by_way(records: Records) -> list[Row]:
-    runs, printed = of_experiment(records, "stl-ways"), tuple(_printed_ranks()[["STL", "EquiMod"]])
-    ways = {
-        "stored statistics": "behind the projector, with the statistics that training stored",
-        "no projector": "on the features themselves",
-    }
-    found = []
-    for way, where in ways.items():
-        values = values_of(runs, "ways", "mrr", family="all", way=way)
-        ranks = replace(measured_rank(runs, _scale(runs)), values=values)
-        claim = f"{_AHEAD}, if we compare {where}"
-        found.append(ranks.beats("Table 6, scored otherwise", claim, "STL", ["EquiMod"], printed))
-    return found
-
-
 SECTIONS = {
-    "Fig. 1": Section("stl-fig4", _clusters),
+    "Fig. 1, right": Section("stl-fig4", _clusters),
+    "Fig. 1, left": Section("stl-buys", _weights),
     "Fig. 4": Section("stl-fig4", _intensities),
     "Table 1": Section("stl-1", _cost),
     **{f"Table {n}": Section(f"stl-{n}", partial(_on_imagenet, n)) for n in (2, 3, 4)},
-    "Table 5": Section("stl-5", _prediction),
+    "Table 5": Section("stl-5", partial(_prediction, "Table 5", ["SimCLR"])),
+    _PROBED_OTHERS: Section("stl-5", partial(_prediction, _PROBED_OTHERS, _TWO)),
     "Table 6": Section("stl-6", _equivariance),
-    "Table 6, scored otherwise": Section("stl-ways", _rank_by_way),
-    "Table 6, by length": Section("stl-scale", _rank_by_length),
     "Table 7": Section("stl-7", _losses),
     "§3.2": Section("stl-7", _independence),
     "Table 8": Section("stl-8", _targets),
     "Table 9": Section("stl-9", _bases),
-    "Table 11": Section("stl-11", _transfer),
-    "Table 11, longer runs": Section("stl-scale", _transfer_by_length),
+    "Table 11": Section("stl-11", _against_simclr),
+    _OTHERS: Section("stl-11", _against_the_others),
+    _BASELINE: Section("stl-buys", _against_a_histogram),
 }

@@ -68,7 +68,7 @@ BYOL: Recipe = {
 # The methods of the ABCD paper. ABCD and its rivals see the same number of images.
 ABCD_PAPER: Recipe = {
     #                      smoke         quick         cpu           colab         paper
-    "data":               ("toys",       "toys",       "cars3d",     "cars3d",     "cars3d"),
+    "data":               ("toys",       "toy_trucks", "cars3d",     "cars3d",     "cars3d"),
     "size":               (32,           32,           32,           64,           64),
     "batch_size":         (32,           64,           128,          128,          128),
     "steps":              (12,           300,          1500,         None,         None),

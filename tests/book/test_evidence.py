@@ -40,6 +40,7 @@ def test_a_folder_with_some_records_gives_yours_there_and_ours_elsewhere(tmp_pat
     show_verdicts("STL", "Table 5", found)
     assert "type_accuracy" in shown[2] and "25.00" in shown[2]
     assert "25.0 ± 0.0 against 68.6 ± 2.0; does not hold" in shown[-1].replace("\xa0", " ")
+    show_verdicts("STL", "Table 5, other methods", found)
     assert "AugSelf's and EquiMod's: –; not run" in shown[-1]
 
     assert not source.of("stl-7", need=["only equivariance"]).is_yours
@@ -67,9 +68,11 @@ def test_by_default_a_table_is_the_papers_rows_on_the_papers_set(tmp_path):
     assert len(runs("stl-5", every=True)[1]) == 24
 
 
-def test_on_smallnorb_the_rivals_get_the_narrow_code_that_abcd_gets(tmp_path):
-    job = job_for("abcd-rivals", "cpu", "smallnorb", tmp_path)
-    assert {job.settings(model).content_width for model in job.experiment.models} == {4}
+@pytest.mark.parametrize("data, width", [("cars3d", 64), ("smallnorb", 4)])
+def test_on_a_cpu_the_rivals_get_the_encoder_and_the_width_that_abcd_gets(tmp_path, data, width):
+    job = job_for("abcd-5", "cpu", data, tmp_path, only=["ABCD", "ML-VAE", "DrNet"])
+    settings = map(job.settings, job.experiment.models)
+    assert {(each.encoder, each.content_width) for each in settings} == {("small", width)}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +90,7 @@ def test_one_call_takes_a_chapter_from_nothing_to_the_readers_own_study(root, tm
     text = json.dumps(
         papermill.execute_notebook(path, None, parameters, cwd=tmp_path, progress_bar=False)
     )
-    assert "Your records (1 run on toys, profile smoke)" in text
+    assert "Your records (3 runs on toy_trucks, profile smoke)" in text
     assert "The verdicts from your records" in text
     assert "The book's records" not in text
 

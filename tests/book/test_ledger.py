@@ -16,6 +16,7 @@ from stlbook.ledger import (
     chapters_showing,
     gpu,
     in_full,
+    in_words,
     judged,
     main_claims,
     rows_of,
@@ -24,6 +25,7 @@ from stlbook.ledger.rule import (
     FAILS,
     HOLDS,
     NOT_RUN,
+    SMALL,
     UNCLEAR,
     UNLIKE,
     Measured,
@@ -32,14 +34,17 @@ from stlbook.ledger.rule import (
     standard_error,
     verdict,
 )
-from stlkit.results import load_records, paper_table
+from stlkit.results import load_records, paper_table, records_in, scores_table
 from stlkit.results.paired import packed
+from stlkit.support.storage import RECORDS
 
 
 @pytest.mark.parametrize(
     "gap, error, printed, expected",
     [
         (3, 1, 5, HOLDS),
+        (3, 1, 15, HOLDS),
+        (3, 1, 16, SMALL),
         (1, 1, 5, UNCLEAR),
         (-3, 1, 0, FAILS),
         (0.1, 0.2, 5, FAILS),
@@ -107,25 +112,45 @@ def test_every_table_has_a_row_and_a_command_and_only_missing_data_is_not_run():
 
 
 def test_models_with_different_encoders_get_no_verdict():
-    rows = [row for row in rows_of("ABCD") if row.source in ("Table 3", "Table 5 and Fig. 3")]
-    assert {(row.verdict == UNLIKE, "the same encoder" in row.claim) for row in rows} == {
-        (True, False),
-        (False, True),
-    }
+    records = [r for r in load_records("abcd") if r["label"] in ("ABCD", "ML-VAE")]
+    assert UNLIKE not in {row.verdict for row in judged("ABCD", "Table 3", records)}
+    for record in (r for r in records if r["label"] == "ML-VAE"):
+        record["settings"]["encoder"] = "dcgan"
+    assert {row.verdict for row in judged("ABCD", "Table 3", records)} == {UNLIKE}
 
 
-@pytest.mark.parametrize(
-    "top1, seconds, best, faster",
-    [(0.3, 1000, HOLDS, UNCLEAR), (0.7, 1000, FAILS, HOLDS), (0.7, 100, FAILS, FAILS)],
-)
-def test_best_and_faster_are_judged_from_the_same_runs(top1, seconds, best, faster):
-    records = {r["label"]: r for r in load_records("abcd-rivals") if "cars" in r["data"]["name"]}
-    brief, abcd, rival = records["ABCD × 1"], records["ABCD × 3"], records["LORD × 0.5"]
-    brief["seconds"], abcd["seconds"], rival["seconds"] = 35, 100, seconds
-    abcd["metrics"]["scores"]["top1"], rival["metrics"]["scores"]["top1"] = 0.5, top1
-    runs = [brief, abcd, rival, *load_records("abcd")]
-    rows = judged("ABCD", "Tables 3 to 5, on equal terms", runs)
-    assert [row.verdict for row in rows if row.main] == [best, faster]
+def test_a_claim_has_one_row_and_none_is_green_where_the_paper_shows_the_opposite():
+    for rows in map(rows_of, PAPERS):
+        assert len({row.claim for row in rows}) == len(rows)
+        for row in rows:
+            if row.verdict == HOLDS and row.printed_by_model and "loses less" not in row.claim:
+                ours, rival = (float(figure) for _, figure in row.printed_by_model)
+                assert (ours > rival) == row.measure.endswith("↑")
+
+
+def test_transfer_is_judged_from_the_longest_runs_or_else_from_a_readers_own():
+    ours, _ = judged("STL", "Table 11", load_records("stl") + load_records("stl-scale"))
+    yours, _ = judged("STL", "Table 11", load_records("stl"))
+    assert ours.scale.startswith("16,000 steps") and ours.command == "stl-scale"
+    assert yours.scale.startswith("1,000 steps") and yours.command == "stl-11"
+
+
+def test_a_headline_names_the_strongest_baseline_that_was_tried():
+    (row,) = judged("ABCD", "Table 5 and Fig. 3", load_records("abcd"))
+    tried = scores_table(load_records("abcd"), "baselines").query("data == 'cars3d_64'")
+    best = tried.loc[tried["top1"].idxmax()]
+    assert row.baseline == (best["model"], f"{best['top1']:.3f}") and len(tried) == 7
+
+
+def test_a_chapter_names_each_claim_with_its_verdict():
+    text = in_words("STL", "Table 7")["text/plain"]
+    assert "The equivariance loss alone transfers better than SimCLR: does not hold" in text
+
+
+def test_every_record_belongs_to_an_experiment():
+    known = {(e.records, model.label) for e in EXPERIMENTS.values() for model in e.models}
+    labelled = {(r["experiment"], r["label"]) for r in records_in(RECORDS) if "label" in r}
+    assert labelled <= known
 
 
 def test_every_figure_is_named_and_no_claim_is_in_symbols():
@@ -154,7 +179,7 @@ def test_the_main_claims_come_first_and_a_row_links_to_the_chapter_that_calls_fo
     code = 'show_verdicts("STL", "Table 11")\n# show_verdicts("STL", "Table 5")'
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     nbformat.write(notebook, tmp_path / "07_transfer.ipynb")
-    for markup, links in [(as_markdown(None, tmp_path), 5), (main_claims("STL", tmp_path), 2)]:
+    for markup, links in [(as_markdown(None, tmp_path), 2), (main_claims("STL", tmp_path), 1)]:
         page = BeautifulSoup(markup, "html.parser")
         expected = ("../notebooks/07_transfer.html#claims-stl-table-11", "Chapter\xa07")
         assert [(link["href"], link.get_text()) for link in page("a")] == [expected] * links
@@ -164,11 +189,21 @@ def test_the_main_claims_come_first_and_a_row_links_to_the_chapter_that_calls_fo
         assert places == list(range(1, len(places) + 1))
 
 
-def test_the_readmes_verdicts_are_the_ledgers(root):
-    known = {(" ".join(row.ours.split()), row.verdict) for rows in all_rows() for row in rows}
+def test_the_readmes_findings_are_the_ledgers(root):
+    def figures(text):
+        return re.findall(r"\d+\.\d+", text)
+
+    known = [
+        (figures(f"{row.ours} {row.baseline[1:]}"), row.verdict)
+        for rows in all_rows()
+        for row in rows
+    ]
     section = (root / "README.md").read_text(encoding="utf-8").split("## What reproduces")[1]
-    table = re.findall(r"^\| [^|]+ \| (\d[^|]*) \| ([^|]+) \|$", section.split("\n## ")[0], re.M)
-    assert len(table) >= 4 and set(table) <= known
+    _, _, *table = re.findall(r"^\|(.*)\|$", section.split("\n## ")[0], re.M)
+    assert len(table) >= 4
+    for line in table:
+        _, _, *numbers, judged_as = line.split("|")
+        assert (figures(" ".join(numbers)), judged_as.strip()) in known
 
 
 def test_the_errata_follow_from_the_tables():

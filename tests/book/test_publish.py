@@ -1,6 +1,9 @@
 """`stlkit book`, on a book of one small notebook."""
 
+import base64
+import re
 import shutil
+import zipfile
 
 import nbformat
 import pytest
@@ -9,7 +12,7 @@ from helpers import png, write
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from pybtex.database import parse_file
 
-from stlbook import execute, pages, site
+from stlbook import downloads, execute, pages, site
 from stlkit.cli import main
 
 
@@ -44,14 +47,19 @@ def book(tmp_path, monkeypatch, root):
 def test_a_page_has_the_outputs_and_a_warning_fails_every_build(book, capsys):
     cell = (
         "print('ran at', profile)\n"
-        "alt = {'image/png': {'alt': 'a red dot'}}\n"
-        f"display({{'image/png': {png()!r}}}, metadata=alt, raw=True)"
+        "for alt in ('a red dot', 'a blue dot'):\n"
+        "    about = {'image/png': {'alt': alt}}\n"
+        f"    display({{'image/png': {png()!r}}}, metadata=about, raw=True)\n"
+        """display({'text/html': '<div class="verdicts" id="claims-x">holds</div>'}, raw=True)"""
     )
     save_notebook(book / "notebooks" / "one.ipynb", cell)
     assert main(["book", "--profile", "smoke"]) == 0
     page = book / "_build" / "html" / "notebooks" / "one.html"
     text = page.read_text()
-    assert "ran at smoke" in text and 'alt="a red dot"' in text and "# Parameters" not in text
+    assert "ran at smoke" in text and "# Parameters" not in text
+    marks = re.findall(r'<img alt="a (\w+) dot"|<span class="evidence" id="(claims-x)"', text)
+    assert ["".join(mark) for mark in marks] == ["red", "claims-x", "blue"]
+    assert "colab.research" not in text
 
     links = "[gone](missing.md) [Nobody et al., 1999](references.md)"
     (book / "book" / "front.md").write_text(f"# Front\n\n{links}\n")
@@ -63,11 +71,49 @@ def test_a_page_has_the_outputs_and_a_warning_fails_every_build(book, capsys):
     assert page.read_text() == text
 
 
+def test_a_book_with_an_address_has_colab_buttons_and_downloads_that_link_to_it(book, root):
+    address = "https://github.com/OWNER/NAME"
+    config = (book / "_config.yml").read_text()
+    setting = 'repository:\n  url: ""\n  branch: main\n'
+    (book / "_config.yml").write_text(re.sub(r"repository:\n(  .*\n)+", setting, config))
+    path = save_notebook(book / "notebooks" / "one.ipynb", "1")
+    notebook = nbformat.read(path, 4)
+    notebook.cells[0].source += "\n\nSee [the manual](../book/front.md)."
+    nbformat.write(notebook, path)
+    assert main(["link", address]) == 0 and main(["book"]) == 0
+
+    text = (book / "_build/html/notebooks/one.html").read_text()
+    colab = "https://colab.research.google.com/github/OWNER/NAME/blob/main/notebooks/one.ipynb"
+    assert f'href="{colab}"' in text and f'href="{address}"' in text
+    single = base64.b64decode(re.search(r'ipynb\+json;base64,([^"]+)', text)[1])
+    zipped = zipfile.ZipFile(book / "_build/src/book/notebooks.zip").read("one.ipynb")
+    for download in (single, zipped):
+        assert f"[the manual]({address}/blob/main/book/front.md)" in download.decode()
+
+
+def test_a_downloaded_notebook_links_to_its_neighbours_and_lists_its_references(root):
+    text = "[Chapter 11](11_train_abcd.ipynb), [data](../book/data.md#tables) and "
+    text += "[Chen and He, 2021](../book/references.md)."
+    notebook = new_notebook(cells=[new_markdown_cell(text)])
+    downloads.prepare_download(notebook, "", root / "book" / "references.bib")
+    prose, references = (cell.source for cell in notebook.cells)
+    assert prose == "[Chapter 11](11_train_abcd.ipynb), data and Chen and He, 2021."
+    assert references.count("\n- ") == 1 and "Chen, He. Exploring Simple Siamese" in references
+
+
 def test_a_failing_cell_is_named(book, capsys):
     save_notebook(book / "notebooks" / "one.ipynb", "answer = 1 / 0")
     assert main(["book"]) == 1
     error = capsys.readouterr().err
     assert "one.ipynb failed in cell 3 of 3:\n    answer = 1 / 0\nZeroDivisionError" in error
+
+
+def test_notebooks_run_side_by_side_each_in_its_own_folder(book, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    cell = "import os; print(os.getcwd(), os.environ['OMP_NUM_THREADS'])"
+    sources = [save_notebook(book / "notebooks" / f"{name}.ipynb", cell) for name in ("one", "two")]
+    for path in execute.execute_all(sources, book / "_build", {}):
+        assert nbformat.read(path, 4).cells[-1].outputs[0].text == f"{path.parent} 1\n"
 
 
 def test_each_kind_of_change_executes_the_notebook_again(book, monkeypatch):
@@ -151,7 +197,7 @@ def test_solutions_are_run_and_hints_are_not(tmp_path):
 )
 def test_a_citation_finds_its_entry(root, text, keys):
     entries = parse_file(root / "book" / "references.bib").entries
-    assert pages.matching_keys(text, entries) == keys
+    assert downloads.matching_keys(text, entries) == keys
 
 
 def test_excerpts_are_prose_without_tex_or_widgets():

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 import stlkit
 from stlkit import widgets
+from stlkit.evaluation import ContentCodes
 from stlkit.transforms import STUDIED
 
 ANGLES = range(0, 360, 30)
@@ -90,3 +91,27 @@ def test_each_model_has_its_total_also_for_measured_angles(opened, turntable, ji
     for model in ("trained", "untrained"):
         panel.get_by_role("combobox").last.select_option(label=model)
         expect(panel.locator(".stl-verdict")).to_contain_text(f"the {model} model gets 240 of 240")
+
+
+def test_the_laboratory_draws_a_diagonal_only_for_an_aligned_code(opened, turntable):
+    images = replace(turntable, factors=turntable.factors.rename(columns={"angle": "azimuth"}))
+    poses, domains = torch.arange(120) % 24, np.array(list("abcde")).repeat(24)
+
+    def codes(numbers):
+        held_out = np.arange(120) % 5 == 0
+        return ContentCodes(torch.eye(24)[numbers], domains, images.factors, held_out)
+
+    half_turned = torch.where(torch.arange(120) < 24, poses, poses // 12 * 12 + (poses + 6) % 12)
+    course = {0: codes(half_turned), 50: codes(poses)}
+    panel = opened(widgets.alignment_lab({("own", "<b>"): course}, images, {"<b>": "<i>"}))
+
+    def errors():
+        lines = panel.locator("polyline").evaluate_all("all => all.map(each => each.outerHTML)")
+        assert len(lines) == 4
+        return {(360 - int(y) - int(x)) % 360 for x, y in re.findall(r"(\d+),(-?\d+)", str(lines))}
+
+    assert errors() == {0} and "✗" not in panel.inner_text()
+    expect(panel.locator(".stl-verdict")).to_contain_text("right pose in 100% of all searches")
+    expect(panel.locator(".stl-verdict")).to_contain_text("<i>")
+    panel.locator("input").fill("0")
+    assert errors() == {180} and "✓" not in panel.inner_text()

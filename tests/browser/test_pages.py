@@ -7,6 +7,7 @@ from urllib.parse import urldefrag
 import nbformat
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 from playwright.sync_api import expect
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +44,11 @@ CUT_OR_TINY_EQUATIONS = """[...document.querySelectorAll('article div.math')].fi
 CUT_INLINE_EQUATIONS = """[...document.querySelectorAll('article span.math:not(table *) svg')]
     .filter(math => math.getBoundingClientRect().right > innerWidth)
     .map(math => math.closest('p').innerText)"""
+SHRUNK_IN_TABLES = """[...document.querySelectorAll('article table mjx-container > svg')]
+    .filter(math => math.getBoundingClientRect().width < 0.9 * math.width.baseVal.value)
+    .map(math => math.closest('tr').innerText)"""
+REPEATED_ALT_TEXTS = """all => all.map(image => image.alt)
+    .filter((alt, place, alts) => alts.indexOf(alt) != place)"""
 CUT_LINKS = """[...document.querySelectorAll('.prev-next-area a')]
     .filter(link => link.scrollWidth > link.clientWidth + 1).map(link => link.innerText)"""
 BROKEN_NAMES = """[...document.querySelectorAll('article table code span.pre')]
@@ -85,7 +91,8 @@ def test_a_page_loads_whole_and_can_be_read_on_a_dark_phone_and_a_laptop(site, n
     assert not page.locator(FIGURES).evaluate_all(SMALL_FIGURES)
     for faults in (UNMARKED_TABLES, CUT_OR_TINY_EQUATIONS, CUT_LINKS, BROKEN_NAMES):
         assert not page.evaluate(faults)
-    assert not page.evaluate(CUT_INLINE_EQUATIONS)
+    assert not page.evaluate(CUT_INLINE_EQUATIONS) and not page.evaluate(SHRUNK_IN_TABLES)
+    assert not page.locator(FIGURES).evaluate_all(REPEATED_ALT_TEXTS)
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
     page.set_viewport_size(LAPTOP)
@@ -136,6 +143,21 @@ def test_each_chapters_verdicts_lead_to_their_rows_in_the_ledger(site, new_page)
     for section in sections:
         page.evaluate("section => location.hash = section", section)
         expect(page.locator(":target td[data-column=Ours]").first).to_be_in_viewport()
+
+
+def test_a_claims_link_lands_on_a_figure_or_a_table_above_its_verdict(site, new_page):
+    page = new_page()
+    page.goto(f"{site}/book/ledger.html")
+    links = {urldefrag(link) for link in targets(page.locator("div.ledger a"))}
+    assert len(links) > 15
+    for address, section in links:
+        body = BeautifulSoup(page.request.get(address).text(), "html.parser")
+        outputs = body.find(id=section).find_next_sibling(class_="cell_output")
+        verdict = outputs.find(href=f"../book/ledger.html#{section}")
+        assert verdict and verdict.find_previous(["img", "table"]) in outputs.descendants, section
+    page.goto(f"{site}/book/introduction.html")
+    page.locator("div.ledger a").first.click()
+    expect(page.locator(":target + .cell_output img")).to_be_in_viewport(timeout=30_000)
 
 
 def test_the_contents_close_on_a_phone_when_a_link_is_tapped(site, new_page):
@@ -198,6 +220,13 @@ def test_search_puts_the_page_that_explains_a_name_before_those_that_use_it(site
     page.goto(f"{site}/search.html?q=load_images")
     expect(page.locator(".search-summary")).to_contain_text("Search finished", timeout=30_000)
     assert f"{site}/book/data.html" in targets(page.locator("ul.search > li > a"))[:4]
+
+
+def test_search_finds_a_page_by_the_name_that_the_book_calls_it(site, new_page):
+    page = new_page()
+    page.goto(f"{site}/search.html?q=ledger")
+    expect(page.locator(".search-summary")).to_contain_text("Search finished", timeout=30_000)
+    assert targets(page.locator("ul.search > li > a"))[0].startswith(f"{site}/book/ledger.html")
 
 
 def test_the_notebooks_and_the_wheel_are_saved_from_disk(on_disk, new_page):

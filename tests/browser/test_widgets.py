@@ -21,6 +21,7 @@ from stlbook.pages import paragraphs
 WIDGETS = {
     "group playground": "01_group_actions",
     "autoencoder study": "10_autoencoder_invariance",
+    "alignment laboratory": "11_train_abcd",
     "pose retrieval": "12_retrieval_and_translation",
     "transformation explorer": "13_explorer",
     "transformation by example": "13_explorer",

@@ -42,6 +42,15 @@ def execute(kernel, tmp_path):
     return run
 
 
+def test_a_wrong_answer_shows_its_sentence_and_nothing_of_the_solution(kernel):
+    source = (
+        "import stlkit; stlkit.exercises.check_predictions(lambda f, phi, a, b: phi(f(a, b), a))"
+    )
+    reply = kernel[1].execute_interactive(source, output_hook=id, stop_on_error=False)
+    (line,) = reply["content"]["traceback"]
+    assert line == "The code is taken from the same image, so it has seen the answer."
+
+
 def save(photos, folder, mode):
     for number, pixels in enumerate(photos.pixels[:24]):
         path = folder / "ab"[number % 2] / f"{number}.png"

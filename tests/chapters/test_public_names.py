@@ -6,11 +6,14 @@ from functools import cache
 from importlib import import_module
 
 import nbformat
+import numpy as np
 import pytest
 import torch
 from conftest import ROOT
 from IPython.core.inputtransformer2 import TransformerManager
+from torch.nn import functional as F
 
+from stlbook.experiments.colour_and_place import colour_histogram
 from stlkit.methods.matching import soft_matches
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -87,12 +90,21 @@ def test_a_private_name_is_noticed_however_it_is_reached(code, private):
     assert private in private_names(code)
 
 
-def test_chapter_11_matches_as_the_package_does():
-    """The chapter cannot assert this itself, since the package's function is not public."""
-    nodes = ast.parse(code_of(ROOT / "notebooks" / "11_train_abcd.ipynb")).body
-    (definition,) = (node for node in nodes if getattr(node, "name", "") == "sinkhorn")
-    chapter = {}
-    exec(ast.unparse(definition), chapter)
-    similarity = 0.7 + 0.3 * torch.rand(3, 48, 48, generator=torch.Generator().manual_seed(0))
-    theirs = soft_matches(similarity, torch.tensor(True))
-    assert torch.allclose(chapter["sinkhorn"](similarity), theirs, atol=1e-3)
+def function_of(notebook, name):
+    """A chapter cannot compare its own version with ours itself, where ours is not public."""
+    nodes = ast.parse(code_of(ROOT / "notebooks" / f"{notebook}.ipynb")).body
+    (definition,) = (node for node in nodes if getattr(node, "name", "") == name)
+    names = {"torch": torch, "np": np, "F": F}
+    exec(ast.unparse(definition), names)
+    return names[name]
+
+
+def test_chapter_19_matches_as_the_package_does():
+    cosines = 0.5 + 0.5 * torch.rand(10, 10, generator=torch.Generator().manual_seed(0))
+    theirs = soft_matches(cosines, torch.tensor(True), floor=0.7)
+    assert torch.allclose(function_of("19_label_one", "sinkhorn")(cosines), theirs, atol=1e-3)
+
+
+def test_chapter_18_shows_the_histogram_that_its_records_used(photos):
+    pixels = photos.pixels[:8] / 255
+    assert torch.allclose(function_of("18_scale", "histogram")(pixels), colour_histogram(pixels))

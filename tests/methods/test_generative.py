@@ -159,3 +159,13 @@ def test_the_distance_without_a_download_is_the_shipped_encoders():
         ["2", "5", "8", "11", "14"],
         lambda x: (x - encoder.mean) / encoder.std,
     )
+
+
+def test_the_default_autoencoder_follows_a_change_of_colour():
+    """One that stops before it has learnt colour makes the invariance study wrong."""
+    colours = torch.randint(256, (256, 3, 1, 1), generator=torch.Generator().manual_seed(0))
+    images = stlkit.Images(colours.expand(-1, -1, 32, 32).byte())
+    run = stlkit.train("autoencoder", images, steps=80, progress=False)
+    x = images.pixels[:16] / 255
+    moved = run.reconstruct(x) - run.reconstruct(x.flip(1))
+    assert moved.abs().mean() > 0.7 * (x - x.flip(1)).abs().mean()

@@ -69,3 +69,16 @@ def test_a_run_is_stored_and_exported_with_its_equivariant_part(photos, tmp_path
 def test_settings_that_would_have_no_effect_are_refused(photos, overrides, message):
     with pytest.raises(InputError, match=message):
         trained(photos, **overrides)
+
+
+def test_plain_stl_takes_the_choice_loss_beside_its_own(smoke):
+    run = smoke(choice_weight=2, steps=2)
+    terms = run.history.iloc[0]
+    total = terms["inv"] + terms["equi"] + 0.2 * terms["trans"] + 2 * terms["choice"]
+    assert terms["loss"] == pytest.approx(total, rel=1e-4)
+
+    model = run.model.cpu().eval()
+    codes, features = torch.randn(4, 3, model.phi.widths[0]), torch.randn(4, model.encoder.width)
+    one_by_one = [model.g_equi(model.phi(each, features)) for each in codes.unbind(1)]
+    together = model.predict_by_each(codes, features)
+    assert torch.allclose(together, torch.stack(one_by_one, dim=1), atol=1e-4)
