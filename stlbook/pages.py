@@ -108,7 +108,7 @@ def _add_to_page(app: Any, name: str, _: str, context: dict[str, Any], doctree: 
 
 def _land_on_the_evidence(body: str) -> str:
     """Move the target of a claim's link from its verdict up to the figure or table of that cell."""
-    for verdict in reversed([*re.finditer(r'(<div class="verdicts") id="([\w-]+)"', body)]):
+    while verdict := re.search(r'(<div class="verdicts") id="([\w-]+)"', body):
         before, after = body[: verdict.start()], body[verdict.end() :]
         start = before.rindex('<div class="cell_output')
         target = f'<span class="evidence" id="{verdict[2]}"></span>'

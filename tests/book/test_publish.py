@@ -200,6 +200,14 @@ def test_a_citation_finds_its_entry(root, text, keys):
     assert downloads.matching_keys(text, entries) == keys
 
 
+def test_two_verdicts_of_one_cell_both_lead_to_its_figure_and_leave_it_whole():
+    output = '<div class="cell_output"><img/><em>A caption.</em>{}{}</div>'
+    body = output.format(*(f'<div class="verdicts" id="{name}"></div>' for name in "ab"))
+    targets = "".join(f'<span class="evidence" id="{name}"></span>' for name in "ab")
+    plain = '<div class="verdicts"></div>'
+    assert pages._land_on_the_evidence(body) == targets + output.format(plain, plain)
+
+
 def test_excerpts_are_prose_without_tex_or_widgets():
     formula = r'<span class="math">\(\phi(\hat{y}) \approx \mathcal{L}_\text{inv}\)</span>'
     body = f'<p>So {formula}.</p><div role="group"><p>hue</p></div><pre>code</pre>'
