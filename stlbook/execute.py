@@ -193,7 +193,8 @@ def _one_figure_each(cell: Any) -> list[Any]:
     cells = [cell]
     for output in outputs:
         if _alt_text(output) and any(map(_alt_text, cells[-1].outputs)):
-            cells.append(nbformat.v4.new_code_cell(metadata={"tags": ["remove-input"]}))
+            # MyST would skip a cell that is quite empty.
+            cells.append(nbformat.v4.new_code_cell("#", metadata={"tags": ["remove-input"]}))
         cells[-1].outputs.append(output)
     return cells
 

@@ -79,7 +79,7 @@ def setup(app: Any) -> dict[str, bool]:
 def _download_link(path: Path, address: str) -> str:
     """The notebook is in the link itself: from disk, a browser would show a file, not save it."""
     notebook = nbformat.read(path, as_version=4)
-    notebook.cells = [cell for cell in notebook.cells if cell.source]
+    notebook.cells = [cell for cell in notebook.cells if cell.source != "#"]  # a figure's own
     for cell in notebook.cells:
         cell.metadata.pop("mystnb", None)
         if cell.cell_type == "code":

@@ -85,8 +85,8 @@ def test_the_abcd_tables_print_ours_beside_the_papers_and_share_their_runs(toys,
     for number, figure in {1: "0.260", 2: "0.597", 3: "0.955", 4: "11.0", 5: "0.920"}.items():
         assert "at smoke on my cars3d" in printed[number] and figure in printed[number]
     assert "simclr distance" in printed[1]
-    assert "least invariant positives" in reproduce("abcd-ends", "--seeds", "0")
-    assert printed[5].count("not run again") == 7
+    assert "most ignored, without blur" in reproduce("abcd-ends", "--seeds", "0")
+    assert printed[5].count("not run again") == 9
     scores = scores_table(load_records("abcd", "out"))
     assert scores.groupby("model")["seed"].count()[["ABCD", "no positives", "LORD"]].tolist() == [
         3,

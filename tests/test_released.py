@@ -33,6 +33,12 @@ PINS = {release: json.loads(files["pins.json"]) for release, files in FILES.item
 OWN_CODE = ["own-method", "own-module", "abcd-own-module", "own-function"]
 NEED_A_WORD = {"9f73814": [*OWN_CODE, "stl-pairs", "sie-pairs"], "0998954": OWN_CODE}
 ONLY_STLS = ["code_layers", "code_projector", "equi_weight", "trans_weight"]  # see the changelog
+# The released autoencoder stopped before it had learnt colour; see the changelog.
+DCGAN = {"encoder": "dcgan", "decoder": [64, 32, 16], "content_width": 64, "learning_rate": 3e-3}
+CHANGED = {
+    ("autoencoder", "quick"): DCGAN | {"steps": 1500},
+    ("autoencoder", "cpu"): DCGAN | {"steps": 9000},
+}
 # The pins have every member of these two classes, and the API page lists three of each.
 UNLISTED = re.compile(r"stlkit\.(Method|STLLoss)\.(?!(build|forward|after_step|code|move)$)")
 
@@ -156,7 +162,8 @@ def test_every_profile_and_preset_gives_the_same_settings(release):
         settings = choose_settings(*arguments, **own)
         gone = {*RETIRED, *(ONLY_STLS if arguments[0] in released.BASES else ())}
         pinned = {name: value for name, value in pinned.items() if name not in gone}
-        assert json.loads(json.dumps({n: getattr(settings, n) for n in pinned})) == pinned, case
+        expected = pinned | CHANGED.get(tuple(arguments[:2]), {})
+        assert json.loads(json.dumps({n: getattr(settings, n) for n in expected})) == expected, case
         pinned = pinned | {"epochs" if pinned["steps"] else "steps": None}
         choose_settings(*arguments, **{n: v for n, v in pinned.items() if v is not None})
 

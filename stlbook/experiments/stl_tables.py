@@ -235,6 +235,7 @@ _WHAT_STL_BUYS = replace(
     prefix="stl-buys",
     scores=[TRAINING, stl_scores.POSITION, stl_scores.WEIGHTS],
     set_scores=partial(stl_scores.transfer_scores, histograms=True),
+    keywords=lambda job, model: {"steps": 16_000} if job.profile == "colab" else {},  # one sitting
 )
 
 _NETWORKS = {

@@ -174,6 +174,7 @@ def job_for(name, profile, out, data=""):
         "stl-scale",
         "stl-group",
         "stl-branch",
+        "stl-buys",
     )
     if name == "stl-rotations":  # its settings depend on the data's factors
         data = "toy_trucks"
@@ -235,7 +236,7 @@ def test_the_records_cover_the_tables_and_every_model_learnt():
     for name in set(TABLES) - {"stl-2", "stl-3", "stl-4"}:
         table = EXPERIMENTS[name]
         for model in table.models:
-            keys = {s.key for s in table.scores if not s.methods or model.method in s.methods}
+            keys = {s.key for s in table.scores if s.applies_to(model, table.models)}
             keys |= {"transfer"} if table.sets else set()
             assert keys <= found[model.label, model.seed]["metrics"].keys()
     assert set(paper_table("stl-11")["method"]) <= {label for label, _ in found}

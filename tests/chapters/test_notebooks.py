@@ -98,8 +98,9 @@ def test_a_misspelt_parameter_fails_and_is_named(tmp_path):
 def test_chapter_4_runs_twice_in_any_folder_and_chapter_5_reads_its_run(tmp_path):
     assert "already holds" not in run("04", tmp_path, steps="5", data="toys")
     assert "already holds" in run("04", tmp_path, steps="5", data="toys")
-    (folder,) = (tmp_path / "runs").iterdir()
-    assert len(stlkit.load_run(folder).history) == 5
+    folder, control = sorted((tmp_path / "runs").iterdir())
+    runs = [stlkit.load_run(each) for each in (folder, control)]
+    assert [(run.settings.method, len(run.history)) for run in runs] == [("stl", 5), ("simclr", 5)]
     assert "Images: toys" in run("05", tmp_path, run=f"runs/{folder.name}")
 
 

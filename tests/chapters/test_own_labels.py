@@ -62,13 +62,13 @@ def test_a_table_may_name_the_domains_and_the_column(folder, capsys):
     assert "of 8 answers" in capsys.readouterr().out
 
 
-def test_the_last_figure_credits_each_run_that_it_draws(folder, monkeypatch):
+def test_the_figure_of_the_controls_credits_each_run_that_it_draws(folder, monkeypatch):
     credits = []
     monkeypatch.setattr("stlbook.evidence.display", lambda shown, raw: credits.append(shown))
     names = run_all("evidence = ", hands="mine")
-    exec(CODE[-1], names)
+    exec(next(source for source in CODE if "sns.heatmap" in source), names)
     counts = [int(credit["text/plain"].partition("(")[2].split()[0]) for credit in credits]
-    assert len(counts) == 5 and sum(counts) == sum(map(len, names["rows"].values()))
+    assert len(counts) == 5 and sum(counts) == sum(map(len, names["found"].values()))
 
 
 def test_the_shell_commands_fit_the_page():
