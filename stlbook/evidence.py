@@ -161,9 +161,24 @@ class Evidence:
             text = f"Your records ({facts}); the text describes the book's. They are made by"
         elif self.folder:
             text = f"The book's records ({facts}), since your folder lacks these. To add them:"
-        command = f"stlkit reproduce {name}"
+        command = "; ".join(f"stlkit reproduce {each}" for each in _experiments_behind(found, name))
         markup = f'<p class="whose"><small>{escape(text)} <code>{command}</code></small></p>'
         display({"text/html": markup, "text/plain": f"{text} {command}"}, raw=True)
+
+
+def _experiments_behind(found: Found, name: str) -> list[str]:
+    """`name`, and for each model that it lacks, the first experiment that has it."""
+    names = [name]
+    for record in found:
+        having = [
+            each
+            for each, experiment in EXPERIMENTS.items()
+            if experiment.records == record["experiment"]
+            and any(model.label == record.get("label") for model in experiment.models)
+        ]
+        if having and not set(having) & set(names):
+            names.append(having[0])
+    return names
 
 
 def _groups(records: Records) -> dict[tuple[str, str], Records]:

@@ -47,6 +47,11 @@ def test_a_folder_with_some_records_gives_yours_there_and_ours_elsewhere(tmp_pat
     assert "since your folder lacks these" in shown[-1] and "stlkit reproduce stl-7" in shown[-1]
 
 
+def test_a_figure_is_credited_to_every_experiment_that_it_draws_on(shown):
+    Evidence("", "quick").of("stl-group", models=["STL, group", "STL, with the branch"])
+    assert shown[0].endswith("stlkit reproduce stl-group; stlkit reproduce stl-branch")
+
+
 def test_records_of_two_profiles_are_never_mixed_and_a_missing_folder_is_named(tmp_path, shown):
     copy_as_yours(tmp_path, ["STL"]), copy_as_yours(tmp_path, ["STL"], "paper")
     assert {r["settings"]["profile"] for r in Evidence(str(tmp_path), "paper").of("stl-5")} == {
