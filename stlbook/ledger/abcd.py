@@ -159,7 +159,8 @@ def _studies(records: Records) -> dict[str, Records]:
     """For each set, the autoencoders of the usual length and width."""
     found: dict[str, Records] = {}
     for record in records:
-        if "invariance" in record["metrics"] and record.get("label") == "autoencoder":
+        is_usual = record.get("label", "autoencoder") == "autoencoder"  # a label is optional
+        if is_usual and "invariance" in record["metrics"]:
             found.setdefault(record["data"]["name"], []).append(record)
     return found
 
