@@ -20,7 +20,7 @@ from stlkit.support.console import duration, note
 from stlkit.support.storage import atomic_write
 
 PACKAGES = [Path(__file__).parents[1] / name for name in ("stlkit", "stlbook")]
-_MOST_AT_ONCE = 4  # each notebook takes up to 2 GB
+_MOST_AT_ONCE = 4  # each has a kernel with PyTorch and its own images in memory
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 

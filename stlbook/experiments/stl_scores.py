@@ -24,7 +24,7 @@ from stlkit.data.images import content_factors, some, summarise
 from stlkit.data.samplers import PLACE, PairBatches
 from stlkit.errors import InputError
 from stlkit.evaluation import Schedule
-from stlkit.evaluation.codes import fit_mlp
+from stlkit.evaluation.codes import Code, fit_mlp
 from stlkit.evaluation.features import Encoder
 from stlkit.evaluation.layers import Layers, evenly
 from stlkit.evaluation.probes import sweep_penalties
@@ -61,8 +61,9 @@ def _space(subject: Subject, project: Any = None) -> evaluation.EquivariantSpace
     return evaluation.EquivariantSpace(subject.run, known, project=project)
 
 
-def _codes_of(run: Run, images: Images) -> evaluation.Codes:
-    return evaluation.transformation_codes(run, images, pairs_per_image=max(2, 400 // len(images)))
+def _codes_of(run: Run, images: Images, code: Code | None = None) -> evaluation.Codes:
+    pairs = max(2, 400 // len(images))
+    return evaluation.transformation_codes(run, images, pairs_per_image=pairs, code=code)
 
 
 def _prediction(subject: Subject) -> Metrics:
@@ -138,11 +139,7 @@ def _subtraction(subject: Subject) -> Metrics:
     def direction(before: Tensor, after: Tensor) -> Tensor:
         return F.normalize(after - before)
 
-    images = _test_images(subject)
-    pairs = max(2, 400 // len(images))
-    codes = evaluation.transformation_codes(
-        subject.run, images, pairs_per_image=pairs, code=direction
-    )
+    codes = _codes_of(subject.run, _test_images(subject), direction)
     return {"subtraction": evaluation.score_codes(codes).to_dict()}
 
 

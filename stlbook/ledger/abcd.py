@@ -29,6 +29,7 @@ from stlbook.tables import (
     study_of,
     study_table,
 )
+from stlkit.evaluation import rank_agreement
 from stlkit.results import paper_table, scores_table
 from stlkit.results.paired import Records
 
@@ -196,8 +197,7 @@ def _orders(records: Records) -> list[Row]:
         claim = f"On {title}, the 13 transformations rank as in the paper's Table {table[-1]}"
         figure, judged, scale = "–", NOT_RUN, "Needs a record on that set"
         if runs := by_table.get(table):
-            printed = printed_study(runs[0])["f_norm"]
-            rhos = [study_of(record)["f_norm"].corr(printed, "spearman") for record in runs]
+            rhos = [rank_agreement(study_of(r), printed_study(r))["f_norm"] for r in runs]
             # More seeds do not add transformations, so the error is that of 13 unrelated ranks.
             figure, judged = summary(rhos, 2), verdict(float(np.mean(rhos)), _CHANCE_OF_RHO)
             scale = _of_studies(runs)

@@ -1,5 +1,6 @@
 """The STL paper's claims."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -173,9 +174,7 @@ def _equivariance(records: Records) -> list[Row]:
     added = values_of(_own(records), "equivariance", "mrr", family="all", predictor="offset")
     name = "adding another image's change"
     ahead = replace(ahead, baseline=replace(ranks, values=added).figure_of("STL", name))
-    if longest := _longest(records, "STL", "EquiMod"):
-        longer = measured_rank(longest, "").beats("", "", "STL", ["EquiMod"])
-        ahead = ahead.noting(f"After {_scale(longest)}, STL against EquiMod has {longer.ours}")
+    ahead = ahead.noting(_against_equimod_at_length(records, measured_rank))
     claim = "The transformation loss improves the prediction of a transformed image's features"
     figures = p["STL"], p["STL w/o L_trans"]
     return [ahead, ranks.beats("Table 6", claim, "STL", ["STL without L_trans"], figures)]
@@ -269,6 +268,20 @@ def _longest(records: Records, *methods: str) -> Records:
     return runs[max(whole)] if whole else []
 
 
+def _transfer(runs: Records, scale: str) -> Measured:
+    return measured_transfer(by_label(runs), scale)
+
+
+def _against_equimod_at_length(
+    records: Records, measure: Callable[[Records, str], Measured]
+) -> str:
+    """A remark for a row whose own runs are short, or "" if there are no longer ones."""
+    if not (longest := _longest(records, "STL", "EquiMod")):
+        return ""
+    row = measure(longest, "").beats("", "", "STL", ["EquiMod"])
+    return f"After {_scale(longest)}, STL against EquiMod has {row.ours}"
+
+
 def _against_simclr(records: Records) -> list[Row]:
     """From the longest runs that there are, since those are nearest to the paper's."""
     longest = _longest(records, "STL", "SimCLR")
@@ -276,7 +289,7 @@ def _against_simclr(records: Records) -> list[Row]:
     outside, own = in_paper("stl-11"), in_paper("stl-11", dataset="STL10")
     claim = "STL's features transfer to other data sets better than SimCLR's"
     figures = outside["STL"], outside["SimCLR"]
-    better = measured_transfer(by_label(runs), _scale(runs)).beats(
+    better = _transfer(runs, _scale(runs)).beats(
         "Table 11", claim, "STL", ["SimCLR"], figures, main=1
     )
     claim = "On the pretraining set itself, STL loses less than a point to SimCLR"
@@ -315,13 +328,8 @@ def _against_the_others(records: Records) -> list[Row]:
 
     claim = "STL transfers better than five methods that are told the transformation"
     labelled = row(claim, "STL", _WITH_LABELS, main=3)
-    if longest := _longest(records, "STL", "EquiMod"):
-        longer = measured_transfer(by_label(longest), "").beats("", "", "STL", ["EquiMod"])
-        labelled = labelled.noting(
-            f"After {_scale(longest)}, STL against EquiMod has {longer.ours}"
-        )
     return [
-        labelled,
+        labelled.noting(_against_equimod_at_length(records, _transfer)),
         row("STL transfers better than SimCLR with AugMix", "STL", ["SimCLR+AugMix"]),
         row("AugMix, a complex augmentation, improves STL's transfer", "STL+AugMix", ["STL"]),
     ]
