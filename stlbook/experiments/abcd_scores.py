@@ -269,7 +269,7 @@ def _of_the_baselines(scorer: Scorer, subject: Subject) -> Metrics:
     if subject.is_rehearsal or content_factors(subject.images).columns.empty:
         return {"baselines": []}
     like, pixels = _codes_and_pixels(subject)
-    may_download = subject.job.profile != "smoke" and not subject.images.name.startswith("toy")
+    may_download = subject.job.profile != "smoke" and subject.job.data not in ("toys", "toy_trucks")
     rows = [
         {"model": name, **scorer(subject, codes)}
         for name, codes in baseline_codes(like, pixels, may_download)
